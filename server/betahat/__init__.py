@@ -1,0 +1,1 @@
+"""A gRPC server that fits, versions and serves classical statistical models."""

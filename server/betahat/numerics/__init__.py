@@ -1,0 +1,1 @@
+"""Mathematics that several estimators share. Open to plugins."""

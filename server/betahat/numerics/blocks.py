@@ -1,0 +1,55 @@
+"""Works through large arrays in cache-sized blocks, on all cores.
+
+Fit workers hold BLAS to one thread and get their parallelism here. The blocks depend only on the array's shape,
+so a sum is rounded the same way on any number of cores.
+"""
+
+import contextvars
+import functools
+import operator
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from betahat.numerics.arrays import Matrix
+
+T = TypeVar("T")
+
+_BLOCK_CELLS = 1 << 16
+_STRIPES = 8
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(cores(), _STRIPES), "blocks")
+
+
+def _over_stripes(work: Callable[[list[slice]], T], rows: int, width: int, at_least: int) -> list[T]:
+    step = max(_BLOCK_CELLS // max(width, 1), at_least)
+    blocks = [slice(start, min(start + step, rows)) for start in range(0, max(rows, 1), step)]
+    if len(blocks) < 4:
+        return [work(blocks)]
+    size = -(-len(blocks) // _STRIPES)
+    # The context carries NumPy's error state.
+    futures = [
+        _pool().submit(contextvars.copy_context().run, work, blocks[start : start + size])
+        for start in range(0, len(blocks), size)
+    ]
+    return [future.result() for future in futures]
+
+
+def map_blocks(function: Callable[[slice], T], rows: int, width: int, at_least: int = 1) -> list[T]:
+    """The function's result for each run of rows, in order. `width` is the numbers that it touches in a row."""
+    stripes = _over_stripes(lambda blocks: [function(block) for block in blocks], rows, width, at_least)
+    return [result for stripe in stripes for result in stripe]
+
+
+def sum_blocks(function: Callable[[slice], Matrix], rows: int, width: int, at_least: int = 1) -> Matrix:
+    """The sum of those results, which must be new arrays, holding only a few of them at a time."""
+    stripes = _over_stripes(lambda blocks: functools.reduce(operator.iadd, map(function, blocks)), rows, width, at_least)
+    return functools.reduce(operator.iadd, stripes)

@@ -1,0 +1,288 @@
+"""Response distributions of generalized linear models, each bound to a link."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from betahat.numerics.arrays import Mask, Vector
+from betahat.numerics.blocks import map_blocks
+from betahat.numerics.links import LINKS, Link, LinkName
+
+FamilyName = Literal[
+    "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "quasibinomial", "quasipoisson", "negative_binomial"
+]
+_POWER_LINKS: tuple[LinkName, ...] = ("identity", "log", "inverse", "inverse_squared", "sqrt")
+
+
+class Working(NamedTuple):
+    """The deviance at some η, with each row's first and expected second derivative of -deviance/2 in η."""
+
+    deviance: float
+    score: Vector
+    information: Vector
+
+    @property
+    def pearson(self) -> float:
+        informative = self.information > 0
+        return float(np.sum(self.score[informative] ** 2 / self.information[informative]))
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    link: Link
+
+    links: ClassVar[tuple[LinkName, ...]] = _POWER_LINKS
+    default_link: ClassVar[LinkName]
+    # The mean lies strictly between these.
+    lowest: ClassVar[float] = 0.0
+    highest: ClassVar[float] = np.inf
+    # Whether a response may equal a bound, which is what lets an estimate be infinite.
+    discrete: ClassVar[bool] = False
+    estimates_dispersion: ClassVar[bool] = True
+    # The parameters besides the coefficients that AIC counts.
+    nuisance: ClassVar[int] = 1
+    domain: ClassVar[str] = "above 0"
+
+    @abstractmethod
+    def variance(self, mu: Vector) -> Vector: ...
+
+    @abstractmethod
+    def unit_deviance(self, y: Vector, mu: Vector) -> Vector: ...
+
+    @abstractmethod
+    def log_likelihood(self, y: Vector, weights: Vector, deviance: float) -> float:
+        """As R's `logLik`, which puts the deviance over the sample size in place of a dispersion."""
+
+    def allows_response(self, y: Vector) -> Mask:
+        return (y >= self.lowest) & (y <= self.highest) if self.discrete else y > self.lowest
+
+    def predictor_range(self) -> tuple[float, float]:
+        """The open interval of η that gives a valid mean."""
+        if self.link.needs_positive_predictor or (self.link.name == "inverse" and self.lowest == 0):
+            return 0.0, np.inf
+        if self.link.name == "identity":
+            return self.lowest, self.highest
+        return -np.inf, (0.0 if self.link.name == "log" and self.highest == 1 else np.inf)
+
+    def first_guess(self, y: Vector, weights: Vector) -> Vector:
+        """Means near the responses, and strictly inside the valid range."""
+        return y
+
+    def working(self, y: Vector, eta: Vector, weights: Vector) -> Working:
+        """The deviance is not finite if any η is invalid."""
+        lowest, highest = self.predictor_range()
+        score, information = np.empty_like(eta), np.empty_like(eta)
+
+        def fill(rows: slice) -> float:
+            if not lowest < eta[rows].min() <= eta[rows].max() < highest:
+                return np.nan
+            deviances, unit_score, unit_information = self._unit_working(y[rows], eta[rows])
+            np.multiply(weights[rows], unit_score, out=score[rows])
+            np.multiply(weights[rows], unit_information, out=information[rows])
+            return float(weights[rows] @ deviances)
+
+        with np.errstate(all="ignore"):
+            return Working(sum(map_blocks(fill, len(y), 8)), score, information)
+
+    def _unit_working(self, y: Vector, eta: Vector) -> tuple[Vector, Vector, Vector]:
+        mu, slope = self.link.mean(eta), self.link.slope(eta)
+        # A log mean far below zero underflows, and such a row holds no information.
+        ratio = np.divide(slope, self.variance(mu), out=np.zeros_like(mu), where=slope != 0)
+        return self.unit_deviance(y, mu), ratio * (y - mu), ratio * slope
+
+
+class Gaussian(Family):
+    default_link = "identity"
+    lowest = -np.inf
+    domain = "finite"
+
+    def variance(self, mu: Vector) -> Vector:
+        return np.ones_like(mu)
+
+    def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
+        return (y - mu) ** 2
+
+    def log_likelihood(self, y: Vector, weights: Vector, deviance: float) -> float:
+        return float(np.log(weights).sum() - len(y) * (np.log(2 * np.pi * deviance / len(y)) + 1)) / 2
+
+    def first_guess(self, y: Vector, weights: Vector) -> Vector:
+        if self.link.name == "identity":
+            return y
+        return np.where(y != 0 if self.link.name == "inverse" else y > 0, y, np.abs(y).mean() / 10)
+
+
+class Binomial(Family):
+    """The response is a proportion, and its weight the number of trials."""
+
+    links = ("logit", "probit", "cloglog", "log", "identity")
+    default_link = "logit"
+    highest = 1.0
+    discrete = True
+    estimates_dispersion = False
+    nuisance = 0
+    domain = "between 0 and 1 (give a proportion, with the trials as weights)"
+
+    def variance(self, mu: Vector) -> Vector:
+        return mu * (1 - mu)
+
+    def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
+        return np.asarray(2 * (special.rel_entr(y, mu) + special.rel_entr(1 - y, 1 - mu)))
+
+    def log_likelihood(self, y: Vector, weights: Vector, deviance: float) -> float:
+        mixed = (y > 0) & (y < 1)
+        y, trials = y[mixed], weights[mixed]
+        ways = -np.log1p(trials) - special.betaln(trials * y + 1, trials * (1 - y) + 1)
+        return float(ways.sum() - trials @ _entropy(y) - deviance / 2)
+
+    def first_guess(self, y: Vector, weights: Vector) -> Vector:
+        return (weights * y + 0.5) / (weights + 1)
+
+    def _unit_working(self, y: Vector, eta: Vector) -> tuple[Vector, Vector, Vector]:
+        tails, rest = self.link.tails(eta), 1 - y
+        losses = y * tails.log_p + rest * tails.log_q
+        if y @ rest:
+            losses += _entropy(y)
+        return -2 * losses, y * tails.slope_over_p - rest * tails.slope_over_q, tails.slope_over_p * tails.slope_over_q
+
+
+def _entropy(p: Vector) -> Vector:
+    return np.asarray(special.entr(p) + special.entr(1 - p))
+
+
+class Poisson(Family):
+    default_link = "log"
+    discrete = True
+    estimates_dispersion = False
+    nuisance = 0
+    domain = "0 or more"
+
+    def variance(self, mu: Vector) -> Vector:
+        return mu
+
+    def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
+        return np.asarray(2 * (special.rel_entr(y, mu) - (y - mu)))
+
+    def log_likelihood(self, y: Vector, weights: Vector, deviance: float) -> float:
+        if not whole(y):
+            return np.nan
+        return float(weights @ (special.xlogy(y, y) - y - special.gammaln(y + 1)) - deviance / 2)
+
+    def first_guess(self, y: Vector, weights: Vector) -> Vector:
+        return y + 0.1 * min(1.0, float(y.mean()))
+
+
+def whole(values: Vector) -> bool:
+    return bool(np.all(np.abs(values - np.rint(values)) <= 1e-7 * np.maximum(1, values)))
+
+
+class _Quasi(Family):
+    estimates_dispersion = True
+
+    def log_likelihood(self, y: Vector, weights: Vector, deviance: float) -> float:
+        return np.nan
+
+
+class QuasiBinomial(_Quasi, Binomial):
+    pass
+
+
+class QuasiPoisson(_Quasi, Poisson):
+    pass
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Poisson):
+    """The variance is μ + μ²/theta. An infinite theta is the Poisson limit."""
+
+    theta: float = np.inf
+    nuisance = 1
+
+    def variance(self, mu: Vector) -> Vector:
+        return mu + mu * mu / self.theta
+
+    def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
+        if np.isinf(self.theta):
+            return super().unit_deviance(y, mu)
+        return np.asarray(2 * (special.rel_entr(y, mu) - (y + self.theta) * np.log1p((y - mu) / (mu + self.theta))))
+
+    def log_likelihood(self, y: Vector, weights: Vector, deviance: float) -> float:
+        theta = self.theta
+        if np.isinf(theta):
+            return super().log_likelihood(y, weights, deviance)
+        ways = -special.betaln(theta, y + 1) - np.log(theta + y)
+        saturated = ways - theta * np.log1p(y / theta) + special.xlogy(y, y / (theta + y))
+        return float(weights @ saturated - deviance / 2)
+
+    def refitted(self, y: Vector, mu: Vector, weights: Vector) -> "NegativeBinomial":
+        """The family with the theta of greatest likelihood at these means."""
+        from scipy import optimize  # slow to import, and only fits need it
+
+        counts, positions = np.unique(y, return_inverse=True)
+        totals = np.bincount(positions, weights)
+
+        def slope(log_theta: float) -> float:
+            theta = np.exp(log_theta)
+            gains = totals @ (special.digamma(counts + theta) - special.digamma(theta))
+            return float(gains + weights @ ((mu - y) / (theta + mu) - np.log1p(mu / theta)))
+
+        # Past this, the extra variance is lost in the rounding of the slope.
+        ceiling = np.log(1e5 * max(1.0, float(np.average(mu, weights=weights))))
+        high = min(np.log(self.theta), ceiling) if np.isfinite(self.theta) else 0.0
+        while slope(high) > 0:
+            high += 1
+            if high > ceiling:
+                return dataclasses.replace(self, theta=np.inf)
+        low = high - 1
+        while slope(low) < 0:
+            high, low = low, low - 1
+        return dataclasses.replace(self, theta=float(np.exp(optimize.brentq(slope, low, high, xtol=1e-11))))
+
+
+class Gamma(Family):
+    default_link = "inverse"
+
+    def variance(self, mu: Vector) -> Vector:
+        return mu * mu
+
+    def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
+        return np.asarray(2 * ((y - mu) / mu - np.log(y / mu)))
+
+    def log_likelihood(self, y: Vector, weights: Vector, deviance: float) -> float:
+        total = weights.sum()
+        shape = total / deviance
+        return float(total * (shape * np.log(shape) - shape - special.gammaln(shape) - 0.5) - weights @ np.log(y))
+
+
+class InverseGaussian(Family):
+    default_link = "inverse_squared"
+
+    def variance(self, mu: Vector) -> Vector:
+        return mu**3
+
+    def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
+        return ((y - mu) / mu) ** 2 / y
+
+    def log_likelihood(self, y: Vector, weights: Vector, deviance: float) -> float:
+        total = weights.sum()
+        return float(-total * (np.log(2 * np.pi * deviance / total) + 1) - 3 * weights @ np.log(y)) / 2
+
+
+FAMILIES: dict[str, type[Family]] = {
+    "gaussian": Gaussian,
+    "binomial": Binomial,
+    "poisson": Poisson,
+    "gamma": Gamma,
+    "inverse_gaussian": InverseGaussian,
+    "quasibinomial": QuasiBinomial,
+    "quasipoisson": QuasiPoisson,
+    "negative_binomial": NegativeBinomial,
+}
+
+
+def make_family(name: str, link: str | None = None) -> Family:
+    kind = FAMILIES[name]
+    return kind(LINKS[link or kind.default_link])

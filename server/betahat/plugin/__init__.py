@@ -1,0 +1,38 @@
+"""What a plugin needs. docs/plugins.md is the tutorial."""
+
+from betahat.errors import Refusal, listed, quoted
+from betahat.numerics.arrays import Codes, Indices, Mask, Matrix, Vector
+from betahat.plugin.contract import ClassParams, Estimator, Params, Response, Traits, Transform
+from betahat.plugin.hooks import hookimpl
+from betahat.plugin.inputs import Grouping, Interval, Rows, Smooth, Term, Training
+from betahat.plugin.results import Fit, Flag, Prediction, Report, State, Table
+
+__all__ = [
+    "ClassParams",
+    "Codes",
+    "Estimator",
+    "Fit",
+    "Flag",
+    "Grouping",
+    "Indices",
+    "Interval",
+    "Mask",
+    "Matrix",
+    "Params",
+    "Prediction",
+    "Refusal",
+    "Report",
+    "Response",
+    "Rows",
+    "Smooth",
+    "State",
+    "Table",
+    "Term",
+    "Training",
+    "Traits",
+    "Transform",
+    "Vector",
+    "hookimpl",
+    "listed",
+    "quoted",
+]

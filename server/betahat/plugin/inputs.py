@@ -1,0 +1,80 @@
+"""What the host hands to an estimator. Every number is finite, and every array is read-only."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from numpy.typing import NDArray
+
+from betahat.numerics.arrays import Codes, Matrix, Vector
+
+Interval = Literal["confidence", "prediction"]
+
+
+class Term(NamedTuple):
+    """One term of the formula, such as `age:race`."""
+
+    name: str
+    variables: tuple[str, ...]
+    columns: range  # of the matrix
+
+
+class Smooth(NamedTuple):
+    """An `s()` or `te()` term. The estimator chooses its basis, so it need never be a dense matrix."""
+
+    name: str  # `s(age)`, `te(wind, temp)`
+    kind: Literal["s", "te"]
+    variables: tuple[str, ...]
+    values: Matrix  # a column for each variable
+    k: int | None
+    by_name: str | None
+    by_levels: tuple[str, ...]  # empty unless `by` is categorical
+    by: Codes | Vector | None
+
+
+class Grouping(NamedTuple):
+    """A `(... | group)` term. The groups' own names never reach an estimator."""
+
+    name: str  # `subject`, or `batch:cask` where nested
+    column_names: tuple[str, ...]  # `(Intercept)` is a column here
+    matrix: Matrix
+    groups: int
+    codes: Codes  # -1 for a group that training did not have
+
+
+@dataclass(slots=True)
+class Rows:
+    """Encoded rows to predict. The matrix has no column for the intercept."""
+
+    matrix: Matrix
+    offset: Vector | None = None
+    smooths: Sequence[Smooth] = ()
+    groupings: Sequence[Grouping] = ()
+    interval: Interval | None = None  # only one that the fit offered
+    level: float = 0.95
+
+
+@dataclass(frozen=True)
+class Training:
+    """Encoded rows to learn from. Those with a missing value or weight 0 are already gone."""
+
+    matrix: Matrix
+    column_names: Sequence[str]
+    terms: Sequence[Term]
+    intercept: bool
+    offset: Vector | None
+    smooths: Sequence[Smooth]
+    groupings: Sequence[Grouping]
+    weights: Vector
+
+    response: NDArray[Any]  # numbers, positions in `classes`, or empty where the formula has no response
+    response_name: str
+    classes: tuple[str, ...]
+    event: int | None  # a position in `classes`
+
+    row_numbers: Sequence[int]  # each row's place in the caller's data, from 1, for messages
+    seed: int
+    # Tells the caller the stage and, if known, the share of it that is done.
+    progress: Callable[[str, float | None], None]
+    # Refuses the fit unless it may allocate this many bytes. Call it before a large allocation.
+    reserve: Callable[[int], None]
