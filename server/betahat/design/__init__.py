@@ -1,0 +1,1 @@
+"""From a formula and a table to a frozen recipe, and from a recipe and a table to a design matrix."""

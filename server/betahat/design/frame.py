@@ -1,0 +1,81 @@
+"""A table in memory."""
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.errors import Refusal, quoted, suggestion
+from betahat.numerics.arrays import Codes, Indices, Matrix
+
+# Each distinct value, and each row's position among them: -1 if it is missing.
+Texts = tuple[Sequence[str], Codes]
+
+
+class Frame(NamedTuple):
+    """The numeric columns share one matrix, so that 20,000 of them cost no more objects than 5."""
+
+    names: tuple[str, ...]
+    widths: tuple[int, ...]  # 0 for text, 1 for a number, more for a block
+    numbers: Matrix
+    texts: Mapping[str, Texts]
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Matrix | Texts]) -> "Frame":
+        texts = {name: values for name, values in columns.items() if isinstance(values, tuple)}
+        arrays = [values for values in columns.values() if not isinstance(values, tuple)]
+        widths = (0 if isinstance(v, tuple) else v.shape[1] if v.ndim == 2 else 1 for v in columns.values())
+        rows = max((len(codes) for _, codes in texts.values()), default=0)
+        numbers = np.column_stack(arrays).astype(float) if arrays else np.empty((rows, 0))
+        return cls(tuple(columns), tuple(widths), numbers, texts)
+
+    def take(self, rows: slice | Indices) -> "Frame":
+        texts = {name: (levels, codes[rows]) for name, (levels, codes) in self.texts.items()}
+        return Frame(self.names, self.widths, self.numbers[rows], texts)
+
+
+class Layout:
+    """Finds a frame's columns by name."""
+
+    def __init__(self, names: Sequence[str], widths: Sequence[int]) -> None:
+        self.names = names
+        self.width = dict(zip(names, widths, strict=True))
+        self.start = dict(zip(names, itertools.accumulate(widths, initial=0), strict=False))
+        if len(self.width) < len(names):
+            repeated = next(name for name, count in Counter(names).items() if count > 1)
+            raise Refusal("DUPLICATE_COLUMN", f"the data has more than one column called {quoted(repeated)}")
+
+    def absence(self, name: str) -> str:
+        return f"the data has no column {quoted(name)}{suggestion(name, self.width)}"
+
+    def require(self, name: str) -> int:
+        """The column's width."""
+        if name not in self.width:
+            raise Refusal("UNKNOWN_COLUMN", self.absence(name))
+        return self.width[name]
+
+    def positions(self, names: Sequence[str]) -> Indices:
+        """Where these numeric columns lie in the matrix."""
+        starts = np.array([self.start[name] for name in names], np.intp)
+        widths = np.array([self.width[name] for name in names], np.intp)
+        return np.arange(widths.sum()) + np.repeat(starts - (widths.cumsum() - widths), widths)
+
+
+def as_slice(positions: Indices) -> slice | Indices:
+    """A slice if the positions are consecutive, since that selects without copying."""
+    if not len(positions):
+        return slice(0, 0)
+    return slice(int(positions[0]), int(positions[-1]) + 1) if np.all(np.diff(positions) == 1) else positions
+
+
+def cell_names(names: Sequence[str], widths: Sequence[int]) -> list[str]:
+    """A name for each position of these numeric columns: `age`, `spectrum[1]`, `spectrum[2]`."""
+    if sum(widths) == len(names):
+        return list(names)
+    return [
+        name if width == 1 else f"{name}[{position + 1}]"
+        for name, width in zip(names, widths, strict=True)
+        for position in range(width)
+    ]

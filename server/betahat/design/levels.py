@@ -1,0 +1,91 @@
+"""The levels of categorical columns, and the text that is unlikely to be meant as one."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from betahat.design.frame import Texts
+from betahat.errors import Refusal, quoted
+from betahat.numerics.arrays import Codes, Vector
+
+NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*")
+_MEASUREMENT = re.compile(r"[<>≤≥=~$€£ ]*[-+−(]?[.,]?\d(?:[\d.,' \xa0\u202f]*\d)?(?:[eE][-+]?\d+)?\)?\s*(?P<unit>\D*)")
+_DATE = re.compile(r"\d{1,4}[-/. ](?:\d{1,2}|[^\W\d]{3,9})[-/. ]\d{1,4}(?:[ T].*)?|[^\W\d]{3,9} \d{1,2},? \d{4}")
+_GENOTYPE = re.compile(r"(?:([a-z])/?\1)+")
+_FEWEST_IDENTIFIERS = 10
+
+
+def number_level(value: float) -> str:
+    return str(int(value)) if value.is_integer() and abs(value) < 1e16 else repr(value)
+
+
+def numbers_as_texts(values: Vector) -> Texts:
+    """The levels are in order of value."""
+    distinct, codes = np.unique(values, return_inverse=True)
+    levels = [number_level(value) for value in distinct.tolist() if value == value]
+    return levels, np.where(np.isnan(values), -1, codes).astype(np.int32)
+
+
+def group_digest(column: str, level: str) -> str:
+    """Stands for a subject's id, so that a version does not hold it in the clear."""
+    return hashlib.sha256(f"{len(column)}:{column}{level}".encode()).hexdigest()[:32]
+
+
+def recode(codes: Codes, positions: Sequence[int]) -> Codes:
+    """Gives each level its new position. A missing value stays -1."""
+    return np.array([*positions, -1], np.int32)[codes]
+
+
+def used_levels(levels: Sequence[str], codes: Codes, keep_order: bool) -> tuple[list[str], Codes]:
+    """Drops the levels that no row has, and sorts the rest by code point."""
+    used = [levels[code] for code in np.flatnonzero(np.bincount(codes, minlength=len(levels))).tolist()]
+    if not keep_order:
+        used = sorted(set(used))
+    place = {level: position for position, level in enumerate(used)}
+    return used, recode(codes, [place.get(level, -1) for level in levels])
+
+
+def check_is_categorical(name: str, levels: Sequence[str], codes: Codes, row_numbers: Sequence[int]) -> None:
+    """Refuses text that would silently become a meaningless factor."""
+    way_out = f"or write factor({name[:80]}) if these really are categories"
+    short = [level[:100] for level in levels]
+    plain = np.array([bool(NUMBER.fullmatch(level)) for level in short])
+    matches = [_MEASUREMENT.fullmatch(level.strip()) for level in short]
+    units = Counter(match["unit"].lower() for match in matches if match)
+    with_a_unit = max((count for unit, count in units.items() if unit and count > 1), default=0)
+    if plain[codes].mean() > 0.5 or units[""] + with_a_unit > max(1, len(levels) / 2):
+        row = int(plain[codes].argmin())
+        raise Refusal(
+            "NUMBERS_AS_TEXT",
+            f"{quoted(name)} is text that is mostly numbers: row {row_numbers[row]} has "
+            f"{quoted(levels[codes[row]])}. Send plain numbers, {way_out}",
+        )
+    if sum(bool(_DATE.fullmatch(level.strip())) for level in short) > len(levels) / 2:
+        raise Refusal(
+            "DATES_AS_TEXT",
+            f"{quoted(name)} holds dates, such as {quoted(levels[0])}. Send the days since a start, {way_out}",
+        )
+    if len(levels) >= _FEWEST_IDENTIFIERS and len(levels) > 0.8 * len(codes):
+        raise Refusal(
+            "NEARLY_UNIQUE",
+            f"{quoted(name)} has {len(levels):,} different values in {len(codes):,} rows, like a name or a record "
+            f"number. Leave it out with `- {name[:80]}`, {way_out}",
+        )
+    check_spelling(name, levels)
+
+
+def check_spelling(name: str, levels: Sequence[str]) -> None:
+    spellings: dict[str, str] = {}
+    for level in levels:
+        folded = level.strip().casefold()
+        # In genotypes, such as Aa and aa, the case is the meaning.
+        other = spellings.setdefault(level.strip() if _GENOTYPE.fullmatch(folded) else folded, level)
+        if other != level:
+            raise Refusal(
+                "INCONSISTENT_SPELLING",
+                f"{quoted(name)} has both {quoted(other)} and {quoted(level)}. Spell them alike, "
+                f"or write factor({name[:80]}) if they really differ",
+            )

@@ -1,0 +1,202 @@
+"""Learns a formula's variables, and their products, from the training rows."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat import limits
+from betahat.design.encoding import compile_variable
+from betahat.design.formula import Call, Node, label, literal
+from betahat.design.frame import Layout, cell_names
+from betahat.design.levels import check_is_categorical, group_digest, used_levels
+from betahat.design.recipe import Applied, Category, Columns, Indicators, Product, Variable
+from betahat.design.sample import Sample
+from betahat.design.terms import Expander, Expansion, invalid
+from betahat.design.verdicts import Verdicts
+from betahat.errors import Refusal, quoted
+from betahat.numerics.arrays import Codes, Matrix
+from betahat.plugin import Term
+from betahat.plugin.catalogue import Catalogue
+
+
+class Design(NamedTuple):
+    products: list[Product]
+    column_names: list[str]
+    terms: list[Term]
+
+
+def category_column(node: Node, layout: Layout) -> str | None:
+    """The column behind a categorical variable, or None for a numeric one."""
+    if isinstance(node, str):
+        return None if layout.require(node) else node
+    match node:
+        case Call("factor", (str(name),), ()):
+            return name
+        case Call("factor"):
+            raise invalid(f"factor() takes one column's name, not {quoted(label(node))}")
+    return None
+
+
+class Variables:
+    """The numeric ones are made from the columns in `names`, which are gathered once."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        layout: Layout,
+        names: Sequence[str],
+        expander: Expander,
+        catalogue: Catalogue,
+        reserve: Callable[[int], None],
+    ) -> None:
+        self._sample, self._layout, self._expander = sample, layout, expander
+        self._catalogue, self._reserve = catalogue, reserve
+        self.gathered = sample.numbers(names)
+        self._inputs = Layout(names, [layout.width[name] for name in names])
+        self.categories: list[Category] = []
+        self.codes: list[Codes] = []
+        self.transforms: set[str] = set()
+        self._category_places: dict[tuple[str, bool], int] = {}
+        self._checked: set[str] = set()
+        self._applied: dict[Call, Applied] = {}
+
+    def numeric(self, node: Node) -> Columns | Applied:
+        if not isinstance(node, Call):
+            return Columns(self._inputs.positions(self._expander.columns(node)))
+        if node not in self._applied:
+            self._applied[node] = self._learn(node)
+        return self._applied[node]
+
+    def single(self, node: Node) -> Columns | Applied:
+        variable = self.numeric(node)
+        if _width(variable) != 1:
+            raise Refusal("WRONG_WIDTH", f"{quoted(label(node))} has {_width(variable)} columns, where one is expected")
+        return variable
+
+    def values(self, variable: Columns | Applied) -> Matrix:
+        verdicts = Verdicts(len(self._sample))
+        values = compile_variable(variable, [], self._catalogue)(self.gathered.values, [], verdicts)
+        verdicts.raise_refusal(self._sample.row_numbers.__getitem__)
+        return values
+
+    def category(self, name: str, is_group: bool = False) -> int:
+        if (name, is_group) not in self._category_places:
+            levels, codes = self._sample.levels(name)
+            if len(levels) < 2:
+                raise Refusal(
+                    "ONE_LEVEL", f"{quoted(name)} has one value in all the rows used; leave it out with `- {name[:80]}`"
+                )
+            if is_group:
+                levels, codes = used_levels([group_digest(name, level) for level in levels], codes, keep_order=False)
+            self._category_places[name, is_group] = len(self.categories)
+            self.categories.append(Category(name, levels, is_group))
+            self.codes.append(codes)
+        return self._category_places[name, is_group]
+
+    def indicators(self, node: Node, first: int) -> Indicators | None:
+        """None if the variable is numeric."""
+        name = category_column(node, self._layout)
+        if name is None:
+            return None
+        place = self.category(name)
+        if node == name and name not in self._checked:
+            check_is_categorical(name, self.categories[place].levels, self.codes[place], self._sample.row_numbers)
+            self._checked.add(name)
+        return Indicators(place, first)
+
+    def design(self, expansion: Expansion, one_hot: bool = False) -> Design:
+        design = Design([], [], [])
+        run: list[str] = []
+        margins = _Margins(expansion.intercept)
+        for term in expansion.terms:
+            start = len(design.column_names)
+            if len(term) == 1 and isinstance(name := term[0], str) and (width := self._layout.width[name]):
+                # Neighbouring plain columns become one product, however many they are.
+                run.append(name)
+                design.column_names.extend(term if width == 1 else cell_names([name], [width]))  # type: ignore[arg-type]
+                labels: tuple[str, ...] = (name,)
+            else:
+                self._close_run(run, design)
+                labels = tuple(map(label, term))
+                self._add_product(term, labels, design, margins, one_hot)
+            margins.add(term)
+            design.terms.append(Term(":".join(labels), labels, range(start, len(design.column_names))))
+        self._close_run(run, design)
+        limits.check(len(design.column_names), limits.DESIGN_COLUMNS, "columns that the formula expands to")
+        return design
+
+    def _close_run(self, run: list[str], design: Design) -> None:
+        if run:
+            positions = self._inputs.positions(run)
+            design.products.append(Product(run[0], [Columns(positions)], len(positions)))
+            run.clear()
+
+    def _add_product(
+        self, term: tuple[Node, ...], labels: Sequence[str], design: Design, margins: "_Margins", one_hot: bool
+    ) -> None:
+        variables: list[Variable] = []
+        parts: list[list[str]] = []
+        for node, text in zip(term, labels, strict=True):
+            if category_column(node, self._layout) is None:
+                variables.append(numeric := self.numeric(node))
+                parts.append(cell_names([text], [_width(numeric)]))
+            elif indicators := self.indicators(node, int(margins.has_without(term, node) and not one_hot)):
+                variables.append(indicators)
+                levels = self.categories[indicators.category].levels[indicators.first :]
+                parts.append([f"{text}[{level}]" for level in levels])
+        width = math.prod(map(len, parts))
+        total = len(design.column_names) + width
+        limits.check(total, limits.DESIGN_COLUMNS, f"columns that the formula expands to by {quoted(':'.join(labels))}")
+        self._reserve(8 * len(self._sample) * (total + width))
+        names = parts[0]
+        for part in parts[1:]:
+            names = [f"{earlier}:{name}" for name in part for earlier in names]
+        design.column_names.extend(names)
+        design.products.append(Product(":".join(labels), variables, width))
+
+    def _learn(self, call: Call) -> Applied:
+        if call.function in ("factor", "offset", "s", "te"):
+            raise invalid(f"{quoted(label(call))} cannot stand inside another function, nor as the response")
+        transform = self._catalogue.transform(call.function)
+        fields = list(transform.Params.model_fields)
+        options: dict[str, Any] = dict(zip(fields, map(literal, call.arguments[1:]), strict=False))
+        if len(options) < len(call.arguments) - 1 or any(name in options for name, _ in call.keywords):
+            raise invalid(f"{quoted(label(call))} has too many arguments; after the values it takes {fields}")
+        params = transform.validate(options | {name: literal(value) for name, value in call.keywords})
+        argument = self.numeric(call.arguments[0])
+        values = self.values(argument)
+        try:
+            state = transform.learn(values, self._sample.weights, params)
+        except Refusal as refusal:
+            raise Refusal(refusal.reason, f"{quoted(label(call))}: {refusal}", refusal.code) from None
+        self.transforms.add(transform.name)
+        width = np.shape(transform.apply(state, values[:1]))[1]
+        return Applied(label(call), transform.name, state, transform.state_version, argument, width)
+
+
+def _width(variable: Columns | Applied) -> int:
+    return len(variable.positions) if isinstance(variable, Columns) else variable.width
+
+
+class _Margins:
+    """R's rule: a factor drops its reference level if an earlier term holds all the rest of its own term."""
+
+    def __init__(self, intercept: bool) -> None:
+        self._constant = intercept
+        self._holding: dict[Node, list[tuple[Node, ...]]] = {}
+
+    def add(self, term: tuple[Node, ...]) -> None:
+        for node in term:
+            self._holding.setdefault(node, []).append(term)
+
+    def has_without(self, term: tuple[Node, ...], factor: Node) -> bool:
+        if not self._constant:
+            # Without an intercept, the first factor met takes its place.
+            self._constant = True
+            return False
+        rest = set(term) - {factor}
+        if not rest:
+            return True
+        return any(map(rest.issubset, min((self._holding.get(node, []) for node in rest), key=len)))

@@ -1,0 +1,148 @@
+"""Where the training rows lay, and so which new rows are extrapolations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from betahat import limits
+from betahat.design.sample import Gathered
+from betahat.design.verdicts import EXTRAPOLATED, Verdicts
+from betahat.errors import quoted
+from betahat.numerics.arrays import Matrix, Vector
+
+# With more numeric predictors than this, most ordinary rows are outside some column's range.
+MOST_COLUMNS_BY_RANGE = 10
+# The shares of ordinary new rows that each of the two tests may then mark.
+_FENCE_RATE, _DISTANCE_RATE = 0.003, 0.007
+_SAMPLE_ROWS, _SAMPLE_CELLS = 3000, 1 << 20
+_TAIL_ROWS = 10
+_MOST_COMPONENTS = 50
+
+
+@dataclass(frozen=True)
+class Distance:
+    """Hotelling's T² on the leading components of the standardised columns, plus Q over its expected size."""
+
+    centre: Vector
+    axes: Matrix  # from the centred columns to scores of unit variance
+    # Q is the standardised row's squared length less what the components hold. Empty if they hold it all.
+    inverse_scales: Vector
+    variances: Vector
+    leftover_variance: float
+
+    def of(self, numbers: Matrix) -> Vector:
+        centred = numbers - self.centre
+        scores = centred @ self.axes
+        distances: Vector = np.vecdot(scores, scores)
+        if len(self.inverse_scales):
+            centred *= self.inverse_scales
+            leftover = np.einsum("ij,ij->i", centred, centred) - scores**2 @ self.variances
+            distances += np.maximum(leftover, 0) / self.leftover_variance
+        return distances
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Each vector has an entry for every numeric input. The predictors come first."""
+
+    minimum: Vector
+    maximum: Vector
+    lower_fence: Vector
+    upper_fence: Vector
+    distance: Distance | None
+    farthest: float
+
+    def screen(self, numbers: Matrix, names: Sequence[str], verdicts: Verdicts) -> Matrix:
+        """Marks the rows that are unusable or unusual, and returns the numbers with unusable ones replaced."""
+        inside = numbers >= self.lower_fence
+        inside &= numbers <= self.upper_fence
+        if np.count_nonzero(inside) < inside.size:
+            if not -limits.MAGNITUDE <= numbers.min() <= numbers.max() <= limits.MAGNITUDE:
+                numbers = np.where(verdicts.refuse_unusable(numbers, names), self.minimum, numbers)
+            verdicts.mark_cells(
+                EXTRAPOLATED,
+                ~inside,
+                "",
+                lambda column: (
+                    f"{quoted(names[column])} is outside the training range, "
+                    f"{self.minimum[column]:.6g} to {self.maximum[column]:.6g}"
+                ),
+            )
+        if self.distance:
+            far = self.distance.of(numbers[:, : len(self.distance.centre)]) > self.farthest
+            verdicts.mark(EXTRAPOLATED, far, "", "taken together, the values are unlike those of the training rows")
+        return numbers
+
+
+def learn_domain(inputs: Gathered, predictors: int) -> Domain:
+    # An exposure in an offset may be any size, since the model does not estimate its effect.
+    lower, upper = np.full((2, len(inputs.minimum)), [[-limits.MAGNITUDE], [limits.MAGNITUDE]])
+    low, high = inputs.minimum[:predictors], inputs.maximum[:predictors]
+    distance, farthest = None, 0.0
+    if predictors > MOST_COLUMNS_BY_RANGE:
+        rows = len(inputs.values)
+        wanted = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // predictors, 100))
+        sample = inputs.values[:: -(-rows // wanted), :predictors]
+        low, high = _fences(sample, rows, low, high)
+        distance, farthest = _learn_distance(sample)
+    lower[:predictors], upper[:predictors] = np.clip([low, high], -limits.MAGNITUDE, limits.MAGNITUDE)
+    return Domain(inputs.minimum, inputs.maximum, lower, upper, distance, farthest)
+
+
+def _fences(sample: Matrix, rows: int, low: Vector, high: Vector) -> tuple[Vector, Vector]:
+    """Widens each range as if its tails were exponential. One value in the wrong unit hardly moves a distance."""
+    excess_rate = 2 * sample.shape[1] / (rows + 1) / _FENCE_RATE
+    tail = min(_TAIL_ROWS, len(sample) // 2)
+    if excess_rate <= 1 or tail < 1:
+        return low, high
+    reach = tail * (excess_rate ** (1 / tail) - 1)
+    ordered = np.sort(sample.T, axis=1)
+    bottom, top = ordered[:, : tail + 1], ordered[:, -tail - 1 :]
+    lower = low - reach * (bottom[:, -1] - bottom[:, :-1].mean(axis=1))
+    # A positive measurement falls short by a factor, not by a difference.
+    positive = low > 0
+    logs = np.log(bottom[positive])
+    lower[positive] = low[positive] * np.exp(-reach * (logs[:, -1] - logs[:, :-1].mean(axis=1)))
+    return lower, high + reach * (top[:, 1:].mean(axis=1) - top[:, 0])
+
+
+def _learn_distance(sample: Matrix) -> tuple[Distance | None, float]:
+    """Learns on two thirds of the rows and sets the limit on the rest, which are then as good as new."""
+    if len(sample) < 15:
+        return None, 0.0
+    centred = sample - sample.mean(axis=0)
+    overall = centred.std(axis=0)
+    varying = overall > 1e-12 * np.abs(sample[0])
+    if not varying.any():
+        return None, 0.0
+    # Sorting on the values makes the split independent of the order of rows and columns.
+    order = np.argsort(np.sin(1e3 * (centred @ np.divide(1, overall, where=varying, out=np.zeros_like(overall)))))
+    held_out, learning = sample[order[::3]], sample[np.delete(order, np.s_[::3])]
+
+    centre = learning.mean(axis=0)
+    learning -= centre
+    scales = learning.std(axis=0)
+    inverse_scales = np.divide(1, scales, where=varying & (scales > 1e-3 * overall), out=np.zeros_like(scales))
+    learning *= inverse_scales / np.sqrt(len(learning))
+    rows, columns = learning.shape
+    variances, vectors = np.linalg.eigh(learning.T @ learning if columns <= rows else learning @ learning.T)
+    count = min(columns, rows // 3, _MOST_COMPONENTS)
+    # The floor keeps a column that is the sum of others from turning its rounding into distance.
+    leading, vectors = np.maximum(variances[-count:], 1e-8), vectors[:, -count:]
+    loadings = vectors if columns <= rows else learning.T @ vectors / np.sqrt(leading)
+    leftover = max(float(variances[:-count].sum()) / max(columns - count, 1), 1e-8)
+    axes = inverse_scales[:, None] * loadings / np.sqrt(leading)
+    distance = Distance(centre, axes, inverse_scales if count < columns else np.empty(0), leading, leftover)
+    return distance, _upper_limit(np.sort(distance.of(held_out)))
+
+
+def _upper_limit(distances: Vector) -> float:
+    rank = round((len(distances) + 1) * (1 - _DISTANCE_RATE))
+    if rank <= len(distances):
+        return float(distances[rank - 1]) * (1 + 1e-6)
+    # Too few rows to see that far into the tail. The cube root of a chi-square is close to normal.
+    roots = np.cbrt(distances)
+    reach = special.stdtrit(len(roots) - 1, 1 - _DISTANCE_RATE) * np.sqrt(1 + 1 / len(roots))
+    return float(max(roots.mean() + reach * roots.std(ddof=1), roots[-1]) ** 3) * (1 + 1e-6)

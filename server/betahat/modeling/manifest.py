@@ -1,0 +1,147 @@
+"""What a version holds, and its stored form: JSON and safetensors under one digest. Never a pickle."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pydantic
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from betahat.design.recipe import Recipe
+from betahat.errors import Refusal
+from betahat.modeling.domain import Domain
+from betahat.numerics.arrays import Codes, Matrix
+from betahat.plugin import Interval, State
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class FitSpec:
+    """A fit's request, less its rows."""
+
+    estimator: str
+    formula: str
+    params: dict[str, Any]
+    weights: str | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """All that predicting needs."""
+
+    estimator: str
+    recipe: Recipe
+    domain: Domain
+    state: State
+    state_version: int
+    intervals: list[Interval]
+
+
+@dataclass(frozen=True)
+class Probes:
+    """Synthetic rows, and the answers that they got when the version was made."""
+
+    numbers: Matrix
+    codes: list[Codes]
+    answers: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class StoredReport:
+    stats: dict[str, float]
+    tables: dict[str, dict[str, Any]]  # each column is an array of floats or a list of text
+    notes: list[str]
+
+
+@pydantic.with_config(arbitrary_types_allowed=True)
+@dataclass(frozen=True)
+class Manifest:
+    spec: FitSpec
+    fitted: Fitted
+    report: StoredReport
+    probes: Probes
+    data_digest: str
+    libraries: dict[str, str]
+    format: int = FORMAT
+
+
+class Artifact(NamedTuple):
+    manifest: bytes
+    arrays: bytes
+    digest: str
+
+    @property
+    def size(self) -> int:
+        return len(self.manifest) + len(self.arrays)
+
+
+def pack(manifest: Manifest) -> Artifact:
+    arrays: dict[str, NDArray[Any]] = {}
+    text = json.dumps(_plain(manifest, arrays), separators=(",", ":"), allow_nan=False).encode()
+    tensors = safetensors.numpy.save(arrays)
+    return Artifact(text, tensors, _digest(text, tensors))
+
+
+def unpack(artifact: Artifact) -> Manifest:
+    """Checks the digest before it parses a byte."""
+    if _digest(artifact.manifest, artifact.arrays) != artifact.digest:
+        raise Refusal("VERSION_DAMAGED", "its stored bytes do not match its digest", "DATA_LOSS")
+    arrays = safetensors.numpy.load(artifact.arrays)
+    for array in arrays.values():
+        array.flags.writeable = False
+
+    def restore(node: dict[str, Any]) -> Any:
+        if node.keys() == {"$array"}:
+            return arrays[node["$array"]]
+        return float(node["$float"]) if node.keys() == {"$float"} else node
+
+    tree = json.loads(artifact.manifest, object_hook=restore)
+    if tree["format"] > FORMAT:
+        raise Refusal("NEWER_FORMAT", "it was stored by a newer release of betahat", "FAILED_PRECONDITION")
+    return manifest_adapter().validate_python(tree)
+
+
+@functools.cache
+def manifest_adapter() -> pydantic.TypeAdapter[Manifest]:
+    return pydantic.TypeAdapter(Manifest)
+
+
+def _digest(manifest: bytes, arrays: bytes) -> str:
+    digest = hashlib.sha256(len(manifest).to_bytes(8, "little"))
+    digest.update(manifest)
+    digest.update(arrays)
+    return digest.hexdigest()
+
+
+def _plain(node: Any, arrays: dict[str, NDArray[Any]]) -> Any:
+    """The tree as strict JSON, with its arrays moved out."""
+    if node is None or isinstance(node, str | int):
+        return node
+    if isinstance(node, float):
+        return node if math.isfinite(node) else {"$float": str(float(node))}
+    if isinstance(node, list | tuple):
+        return [item if type(item) in (str, int) else _plain(item, arrays) for item in node]
+    if isinstance(node, np.ndarray) and node.dtype.kind in "biuf":
+        key = str(len(arrays))
+        arrays[key] = np.asarray(node, order="C")
+        return {"$array": key}
+    if isinstance(node, np.generic):
+        return _plain(node.item(), arrays)
+    if isinstance(node, dict) and all(isinstance(key, str) for key in node):
+        return {key: _plain(value, arrays) for key, value in node.items()}
+    if dataclasses.is_dataclass(node):
+        return {field.name: _plain(getattr(node, field.name), arrays) for field in dataclasses.fields(node)}
+    raise Refusal(
+        "PLUGIN_FAILED",
+        f"the plugin's state holds a {type(node).__name__} that cannot be stored; it may hold only numeric arrays "
+        "and plain values, in lists and text-keyed dicts",
+        "INTERNAL",
+    )

@@ -1,0 +1,159 @@
+"""A fitted model, ready to answer."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat import limits
+from betahat.design.binding import Binding
+from betahat.design.encoding import Encoder
+from betahat.design.frame import Frame, Layout, Texts, cell_names
+from betahat.design.levels import recode
+from betahat.design.verdicts import REFUSED, STATUSES, Verdicts
+from betahat.errors import Refusal, listed, quoted
+from betahat.modeling.decision import Costs, Decider
+from betahat.modeling.manifest import Fitted
+from betahat.numerics.arrays import Codes, Matrix, Vector
+from betahat.plugin import Interval
+from betahat.plugin.catalogue import Catalogue
+
+_BLOCK_CELLS = 1 << 20
+_KEPT_BINDINGS = 8
+
+
+class Options(NamedTuple):
+    interval: Interval | None = None
+    level: float = 0.95
+    skip_invalid: bool = False
+    costs: Costs | None = None
+
+
+class Answers(NamedTuple):
+    rows: int
+    labels: Texts | None
+    numbers: dict[str, Vector]
+    status: Codes | None  # positions in STATUSES; None if every row is ok
+    reasons: Texts | None
+
+    def columns(self) -> dict[str, Vector | Texts]:
+        zeros = np.zeros(self.rows, np.int32)
+        return {
+            **({} if self.labels is None else {"label": self.labels}),
+            **self.numbers,
+            "status": (STATUSES, zeros if self.status is None else self.status),
+            "reason": self.reasons or ([""], zeros),
+        }
+
+
+class Predictor:
+    def __init__(self, fitted: Fitted, catalogue: Catalogue) -> None:
+        self._estimator = catalogue.estimator(fitted.estimator)
+        state = fitted.state
+        if fitted.state_version != self._estimator.state_version:
+            state = self._estimator.migrate(state, fitted.state_version)
+        self._model = self._estimator.prepare(state)
+        self.recipe, self.intervals, self._domain = fitted.recipe, fitted.intervals, fitted.domain
+        inputs = fitted.recipe.inputs
+        self._cells = cell_names(inputs.names, inputs.widths)
+        self._level_codes = [{level: code for code, level in enumerate(one.levels)} for one in inputs.categories]
+        self._bindings: dict[tuple[tuple[str, ...], tuple[int, ...]], Binding] = {}
+        self._encoder = Encoder(fitted.recipe, catalogue)
+        self._decider = Decider(fitted.recipe.outcome)
+        self._classes = fitted.recipe.outcome.classes
+        # The numbers that one row becomes on its way through.
+        self.width = 1 + max(self._encoder.width, len(self._cells)) + len(self._classes)
+
+    def predict(self, frame: Frame, options: Options, first_row: int = 1) -> Answers:
+        if options.interval:
+            self._check_interval(options)
+        layout = frame[:2]
+        binding = self._bindings.get(layout) or self._bind(layout)
+        if binding.absence and not options.skip_invalid:
+            raise Refusal("UNKNOWN_COLUMN", binding.absence)
+        rows = len(frame.numbers)
+        if rows * self.width <= _BLOCK_CELLS:
+            return self._predict_block(binding, frame, options, first_row)
+        limits.check(rows, limits.PREDICTION_ROWS, "rows in one request")
+        limits.check(rows * len(self._classes), limits.PREDICTION_CELLS, "rows times classes in one request")
+        step = -(-_BLOCK_CELLS // self.width)
+        return _join(
+            [
+                self._predict_block(binding, frame.take(slice(start, start + step)), options, first_row + start)
+                for start in range(0, rows, step)
+            ]
+        )
+
+    def _predict_block(self, binding: Binding, frame: Frame, options: Options, first_row: int) -> Answers:
+        verdicts = Verdicts(len(frame.numbers))
+        answers = self.answer(*binding.gather(frame, verdicts), verdicts, options)
+        if answers.status is not None and not options.skip_invalid:
+            verdicts.raise_refusal(lambda row: first_row + row, "; to serve the other rows, set on_invalid to skip")
+        return answers
+
+    @np.errstate(all="ignore")
+    def answer(self, numbers: Matrix, codes: Sequence[Codes], verdicts: Verdicts, options: Options) -> Answers:
+        """Predicts from inputs that are already gathered."""
+        rows = self._encoder.encode(self._domain.screen(numbers, self._cells, verdicts), codes, verdicts)
+        rows.interval, rows.level = options.interval, options.level
+        prediction = self._estimator.predict(self._model, rows)
+        for flag in prediction.flags:
+            verdicts.mark(STATUSES.index(flag.status), flag.rows, "NO_PREDICTION", flag.reason)
+        for name, values in prediction.columns.items():
+            if len(values) != verdicts.rows or values.dtype.char != "d":
+                raise TypeError(f"{name} is not an array of 64-bit floats with a row for each row")
+            # An interval may be open at one end.
+            sound = values == values if name in ("lower", "upper") else np.isfinite(values)
+            if np.count_nonzero(sound) < sound.size:
+                unsound = ~sound.reshape(verdicts.rows, -1).all(axis=1)
+                verdicts.mark(REFUSED, unsound, "NO_PREDICTION", f"the model's {quoted(name)} is not finite here")
+        labels, columns = self._decider.decide(prediction.columns, options.costs)
+        reasons = None
+        if verdicts.reason_codes is not None:
+            reasons = (verdicts.reasons, verdicts.reason_codes)
+            if (refused := verdicts.refused()) is not None:
+                columns = {name: np.where(refused, np.nan, values) for name, values in columns.items()}
+                if labels is not None:
+                    labels[refused] = -1
+        labelled = None if labels is None else (self._classes, labels)
+        return Answers(verdicts.rows, labelled, columns, verdicts.status_codes, reasons)
+
+    def _bind(self, layout: tuple[tuple[str, ...], tuple[int, ...]]) -> Binding:
+        binding = Binding(self.recipe.inputs, self._level_codes, Layout(*layout))
+        if len(self._bindings) >= _KEPT_BINDINGS:
+            self._bindings = {}
+        # A layout swollen by unused columns would hold memory that the cache does not count.
+        if sum(map(len, layout[0])) <= 100 * (100 + len(self._cells)):
+            self._bindings[layout] = binding
+        return binding
+
+    def _check_interval(self, options: Options) -> None:
+        if options.interval not in self.intervals:
+            raise Refusal(
+                "NO_INTERVAL",
+                f"this {quoted(self._estimator.name)} model cannot give a {options.interval} interval; "
+                f"it gives {listed(self.intervals) or 'none'}",
+                "FAILED_PRECONDITION",
+            )
+        if not 0 < options.level < 1:
+            raise Refusal("INVALID_OPTION", f"`level` is {options.level:g}, but must lie between 0 and 1, like 0.95")
+
+
+def _join(parts: Sequence[Answers]) -> Answers:
+    tables = [part.columns() for part in parts]
+
+    def texts(name: str) -> Texts:
+        places: dict[str, int] = {}
+        pieces = [
+            recode(codes, [places.setdefault(level, len(places)) for level in levels])
+            for levels, codes in (table[name] for table in tables)
+        ]
+        return list(places), np.concatenate(pieces)
+
+    return Answers(
+        sum(part.rows for part in parts),
+        None if parts[0].labels is None else texts("label"),
+        {name: np.concatenate([part.numbers[name] for part in parts]) for name in parts[0].numbers},
+        texts("status")[1],
+        texts("reason"),
+    )

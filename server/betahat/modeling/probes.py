@@ -1,0 +1,58 @@
+"""Synthetic rows that a version must answer as it did on the day it was fitted."""
+
+import numpy as np
+
+from betahat.design.verdicts import Verdicts
+from betahat.errors import Refusal, quoted
+from betahat.modeling.manifest import Fitted, Manifest, Probes
+from betahat.modeling.prediction import Options, Predictor
+from betahat.numerics.arrays import Codes, Matrix, Vector
+from betahat.plugin.catalogue import Catalogue
+
+# Of the largest finite answer in a column. Another BLAS or processor moves the last few digits.
+TOLERANCE = 1e-8
+# How far each probe may lie from the middle of the training ranges. Some models answer only near it.
+_REACH = np.array([0.0, 0.05, 0.1, 0.3, 0.5, 1.0, 1.0, 1.0])
+
+
+def make_probes(fitted: Fitted, catalogue: Catalogue) -> Probes:
+    random = np.random.default_rng(0)
+    low, high = fitted.domain.minimum, fitted.domain.maximum
+    numbers = (low + high) / 2 + _REACH[:, None] * (high - low) * random.uniform(-0.5, 0.5, (len(_REACH), len(low)))
+    codes = [
+        random.integers(len(category.levels), size=len(_REACH), dtype=np.int32)
+        for category in fitted.recipe.inputs.categories
+    ]
+    return Probes(numbers, codes, _answers(Predictor(fitted, catalogue), numbers, codes))
+
+
+def load_checked(manifest: Manifest, catalogue: Catalogue) -> Predictor:
+    """A predictor that has passed its probes."""
+    probes = manifest.probes
+    try:
+        predictor = Predictor(manifest.fitted, catalogue)
+    except Refusal as refusal:
+        raise Refusal(
+            "PLUGIN_INCOMPATIBLE", f"it needs a plugin that this server lacks: {refusal}", "FAILED_PRECONDITION"
+        ) from None
+    answers = _answers(predictor, probes.numbers, probes.codes)
+    for name, then in probes.answers.items():
+        size = np.abs(then[np.isfinite(then)]).max(initial=0)
+        if name not in answers or not np.allclose(answers[name], then, 0, TOLERANCE * size, equal_nan=True):
+            fitted_with = ", ".join(f"{package} {version}" for package, version in manifest.libraries.items())
+            raise Refusal(
+                "ANSWERS_CHANGED",
+                f"its probe rows no longer get the {quoted(name)} that they got when it was fitted, with {fitted_with}",
+                "FAILED_PRECONDITION",
+            )
+    return predictor
+
+
+def _answers(predictor: Predictor, numbers: Matrix, codes: list[Codes]) -> dict[str, Vector]:
+    answers = {}
+    for interval in (None, *predictor.intervals):
+        result = predictor.answer(numbers, codes, Verdicts(len(numbers)), Options(interval, skip_invalid=True))
+        for name, values in result.numbers.items():
+            if interval is None or name not in answers:
+                answers[f"{interval} {name}" if interval else name] = values
+    return answers
