@@ -1,0 +1,73 @@
+"""The linear predictor of a fitted model, with its standard error."""
+
+import numpy as np
+
+from betahat.numerics.arrays import EPSILON
+from betahat.numerics.least_squares import Basis
+from betahat.plugin import Flag, Matrix, Rows, State, Vector, listed
+
+
+def predictor_state(basis: Basis, names: list[str], coefficients: Matrix, root: Matrix | None) -> State:
+    """`coefficients` and `root`, with root × root' their covariance, are those of the basis's design."""
+    columns = basis.columns
+
+    def with_intercept(values: Matrix) -> Matrix:
+        return values if columns.intercept else np.insert(values, 0, 0.0, axis=0)
+
+    sample = columns.block(slice(None, None, max(1, columns.rows // 1000)))
+    sizes = np.abs(sample).max(axis=0) @ np.abs(basis.null_space)
+    rounding = EPSILON * np.abs(columns.centre) @ np.abs(basis.null_space[columns.intercept :])
+    return {
+        "centre": columns.centre,
+        "far": columns.far,
+        "coefficients": with_intercept(basis.to_columns @ coefficients),
+        "root": None if root is None else with_intercept(basis.to_columns @ root),
+        "aliased": [names[column] for column in basis.aliased],
+        "null_space": with_intercept(basis.null_space),
+        "null_tolerance": 1e-6 * sizes + 1e3 * rounding,
+    }
+
+
+class _Affine:
+    """[1, x - centre] × weights."""
+
+    def __init__(self, weights: Matrix, state: State) -> None:
+        self._slopes = weights[1:]
+        # Folding the centre into the constant saves a pass, but would cancel for columns far from zero.
+        self._centre = state["centre"] if state["far"] else None
+        self._constant = np.asarray(weights[0] if state["far"] else weights[0] - state["centre"] @ self._slopes)
+
+    def __call__(self, matrix: Matrix) -> Matrix:
+        values: Matrix = (matrix if self._centre is None else matrix - self._centre).dot(self._slopes)
+        values += self._constant
+        return values
+
+
+class LinearPredictor:
+    def __init__(self, state: State) -> None:
+        self._eta = _Affine(state["coefficients"], state)
+        self._root = None if state["root"] is None else _Affine(state["root"], state)
+        self._null = _Affine(state["null_space"], state) if state["aliased"] else None
+        self._null_tolerance = state["null_tolerance"]
+        self._unestimable = (
+            f"the effect of {listed(state['aliased'], 3)} could not be estimated, and this row depends on it"
+        )
+
+    def eta(self, rows: Rows) -> Matrix:
+        """A vector, or a column for each class."""
+        eta = self._eta(rows.matrix)
+        if rows.offset is not None:
+            eta += rows.offset
+        return eta
+
+    def std_error(self, rows: Rows) -> Vector:
+        assert self._root is not None
+        turned = self._root(rows.matrix)
+        return np.asarray(np.sqrt(np.vecdot(turned, turned)))
+
+    def flags(self, rows: Rows) -> list[Flag]:
+        """Dropping an aliased column is harmless only for rows that keep the training rows' relation."""
+        if self._null is None:
+            return []
+        departs = (np.abs(self._null(rows.matrix)) > self._null_tolerance).any(axis=1)
+        return [Flag("extrapolated", self._unestimable, departs)]
