@@ -1,0 +1,1 @@
+"""Fit workers: processes that can crash, or be killed, without harm to the server."""

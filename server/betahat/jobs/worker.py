@@ -1,0 +1,85 @@
+"""The program that a fit worker runs."""
+
+import contextlib
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+import warnings
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+from pathlib import Path
+
+from betahat import logs
+from betahat.errors import Refusal, quoted
+from betahat.jobs.messages import Failure, Progress, Task
+from betahat.jobs.shared_frame import map_frame
+from betahat.modeling import fitting
+from betahat.modeling.manifest import Artifact, manifest_adapter
+from betahat.plugin.catalogue import Catalogue, load_catalogue
+
+_PROGRESS_SECONDS = 0.1
+# For the stacks of threads and the buffers of libraries that a fit may be the first to need.
+_SPARE_BYTES = 768 << 20
+
+
+def main(descriptor: int) -> None:
+    # A service manager signals every process at once. The server decides when a fit stops.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # Warnings and core dumps could both hold patients' values.
+    warnings.simplefilter("ignore")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    threading.Thread(target=_exit_with_the_server, daemon=True).start()
+    catalogue = load_catalogue()
+    manifest_adapter()
+    connection = Connection(descriptor)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            task = connection.recv()
+            connection.send(_run(task, recv_handle(connection), catalogue, connection))
+
+
+def _exit_with_the_server() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+def _run(task: Task, rows: int, catalogue: Catalogue, connection: Connection) -> Artifact | Failure:
+    last = time.monotonic()
+
+    def progress(stage: str, fraction: float | None) -> None:
+        nonlocal last
+        if time.monotonic() - last > _PROGRESS_SECONDS:
+            last = time.monotonic()
+            connection.send(Progress(stage, fraction))
+
+    try:
+        _limit_memory(task.memory)
+        manifest = fitting.fit(task.spec, map_frame(rows), catalogue, task.data_digest, task.memory, progress)
+        return fitting.seal(manifest, catalogue)
+    except Refusal as refusal:
+        # A copy, without the traceback that keeps the rows mapped.
+        return Failure(Refusal(*refusal.args), {})
+    except MemoryError:
+        message = f"the fit needs more than the {task.memory >> 20:,} MiB that the server's --fit-memory allows"
+        return Failure(Refusal("MEMORY_LIMIT", message, "RESOURCE_EXHAUSTED"), {})
+    except Exception as error:
+        message = f"{quoted(task.spec.estimator)} failed with {type(error).__name__}; the server's log says where"
+        return Failure(Refusal("PLUGIN_FAILED", message, "INTERNAL"), logs.describe(error))
+    finally:
+        os.close(rows)
+
+
+def _limit_memory(allowance: int) -> None:
+    """A backstop for estimators that allocate more than they reserve."""
+    if sys.platform == "linux":
+        in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+        ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        limit = in_use + allowance + _SPARE_BYTES
+        resource.setrlimit(resource.RLIMIT_DATA, (limit if ceiling < 0 else min(limit, ceiling), ceiling))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

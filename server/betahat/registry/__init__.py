@@ -1,0 +1,1 @@
+"""The store: models, versions, aliases, data sets and the audit trail."""

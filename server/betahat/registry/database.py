@@ -1,0 +1,101 @@
+"""The SQLite file behind a store, and its transactions."""
+
+import contextlib
+import fcntl
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from alembic import command, config, util
+from sqlalchemy import URL, Connection, create_engine, event, exc
+
+from betahat.errors import Refusal
+
+FILE_NAME = "registry.sqlite"
+
+
+class Database:
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._held = contextlib.ExitStack()
+        self._engine = create_engine(
+            URL.create("sqlite", database=str(directory / FILE_NAME)),
+            # Transactions are begun by hand: the driver would leave reads and DDL outside them.
+            connect_args={"isolation_level": None, "timeout": 30},
+            hide_parameters=True,
+            max_overflow=-1,
+        )
+        event.listen(self._engine, "connect", _configure)
+
+    @classmethod
+    def for_serving(cls, directory: Path) -> "Database":
+        """Creates or upgrades the store, and keeps other servers out of it."""
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        database = cls(directory)
+        try:
+            fcntl.flock(database._held.enter_context((directory / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Refusal("STORE_IN_USE", f"another server is using the store {directory}", "UNAVAILABLE") from None
+        if not (directory / FILE_NAME).exists():
+            (directory / FILE_NAME).touch(mode=0o600)
+        database._migrate()
+        database.scrub()
+        return database
+
+    @classmethod
+    def for_reading(cls, directory: Path) -> "Database":
+        """Opens a store as it is, whether or not a server is using it."""
+        if not (directory / FILE_NAME).is_file():
+            raise Refusal("NO_STORE", f"there is no store in {directory}", "NOT_FOUND")
+        return cls(directory)
+
+    def reading(self) -> contextlib.AbstractContextManager[Connection]:
+        return self._transaction("BEGIN")
+
+    def writing(self) -> contextlib.AbstractContextManager[Connection]:
+        """Once the block has ended, its changes survive a crash or a power cut."""
+        return self._transaction("BEGIN IMMEDIATE")
+
+    def scrub(self) -> None:
+        """Empties the write-ahead log, which still holds whatever was deleted."""
+        with self._transaction("PRAGMA wal_checkpoint(TRUNCATE)"):
+            pass
+
+    def close(self) -> None:
+        self._engine.dispose()
+        self._held.close()
+
+    def _migrate(self) -> None:
+        settings = config.Config()
+        settings.set_main_option("script_location", "betahat.registry:migrations")
+        with self.writing() as connection:
+            settings.attributes["connection"] = connection
+            try:
+                command.upgrade(settings, "head")
+            except util.CommandError as error:
+                raise Refusal(
+                    "NEWER_FORMAT",
+                    f"the store {self._directory} is from a newer release ({error})",
+                    "FAILED_PRECONDITION",
+                ) from None
+
+    @contextlib.contextmanager
+    def _transaction(self, opening: str) -> Iterator[Connection]:
+        try:
+            with self._engine.begin() as connection:
+                connection.exec_driver_sql(opening).close()
+                yield connection
+        except exc.DBAPIError as error:
+            name = getattr(error.orig, "sqlite_errorname", "")
+            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                raise Refusal("STORE_DAMAGED", f"the store is damaged: {error.orig}", "DATA_LOSS") from None
+            if name == "SQLITE_FULL":
+                raise Refusal("STORE_FULL", "the store's disk is full; nothing changed", "RESOURCE_EXHAUSTED") from None
+            if name.startswith(("SQLITE_IOERR", "SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_READONLY")):
+                raise Refusal("STORE_UNAVAILABLE", f"the store cannot be used: {error.orig}", "UNAVAILABLE") from None
+            raise
+
+
+def _configure(connection: sqlite3.Connection, _: object) -> None:
+    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+        connection.execute(f"PRAGMA {pragma}")

@@ -1,0 +1,1 @@
+"""The operations, each written once, with their limits and metrics. An API only translates onto them."""

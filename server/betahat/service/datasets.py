@@ -1,0 +1,62 @@
+"""Uploaded data sets."""
+
+import asyncio
+import contextlib
+from datetime import UTC, datetime
+
+from betahat.jobs.shared_frame import SharedFrame
+from betahat.registry import datasets
+from betahat.registry.audit import Author
+from betahat.registry.datasets import DatasetRecord
+from betahat.service.cache import ByteCache
+from betahat.service.intake import Incoming, Intake
+from betahat.service.metrics import Metrics
+from betahat.service.names import check_name
+from betahat.service.store import Store
+
+# Each cached data set holds a file descriptor, and a process has only so many.
+_MOST_CACHED = 128
+
+
+class _Cached:
+    def __init__(self, shared: SharedFrame, capacity: int) -> None:
+        self.shared = shared
+        self.size = max(shared.size, capacity // _MOST_CACHED)
+
+
+class Datasets:
+    def __init__(self, store: Store, intake: Intake, metrics: Metrics, cache_bytes: int) -> None:
+        self._store, self._database, self._intake, self._capacity = store, store.database, intake, cache_bytes
+        self._cache = ByteCache[_Cached]("dataset", cache_bytes, metrics)
+
+    async def upload(self, name: str, incoming: Incoming, author: Author) -> DatasetRecord:
+        check_name(name, "data set")
+        with contextlib.ExitStack() as stack:
+            shared, rows, columns = await self._intake.receive(self._intake.admit(stack), incoming)
+
+            def work() -> DatasetRecord:
+                record = DatasetRecord(name, shared.digest, rows, columns, shared.size, datetime.now(UTC))
+                with self._database.writing() as connection:
+                    record = datasets.add(connection, record, shared.chunks(), author)
+                self._cache.load(name, lambda: _Cached(shared, self._capacity))
+                return record
+
+            return await self._store.change(work)
+
+    async def open(self, name: str) -> SharedFrame:
+        def read() -> _Cached:
+            with self._database.reading() as connection:
+                record = datasets.get(connection, check_name(name, "data set"))
+                shared = SharedFrame.of_chunks(datasets.content(connection, record), record.digest)
+            return _Cached(shared, self._capacity)
+
+        return (self._cache.peek(name) or await asyncio.to_thread(self._cache.load, name, read)).shared
+
+    async def delete(self, name: str, author: Author) -> None:
+        def work() -> None:
+            with self._database.writing() as connection:
+                datasets.delete(connection, check_name(name, "data set"), author)
+            self._cache.forget(name)
+            self._database.scrub()
+
+        await self._store.change(work)

@@ -1,0 +1,50 @@
+"""One fit's state, as callers see it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Literal
+
+from betahat.errors import Refusal
+from betahat.jobs.messages import Progress
+
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+
+class Job:
+    def __init__(self, job_id: str, body: str, ref: str = "") -> None:
+        self.id = job_id
+        self.body = body  # the request's fingerprint
+        self.ref = ref
+        self.state: State = "succeeded" if ref else "queued"
+        self.progress = Progress("", None)
+        self.error: Refusal | None = None
+        self._changed = asyncio.Event()
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("queued", "running")
+
+    def advance(self, progress: Progress) -> None:
+        if not self.ended:
+            self._set("running", progress)
+
+    def succeed(self, ref: str) -> None:
+        self.ref = ref
+        self._set("succeeded", Progress("", None))
+
+    def fail(self, refusal: Refusal) -> None:
+        # A copy, without the traceback that keeps the rows alive.
+        self.error = Refusal(*refusal.args)
+        self._set("cancelled" if refusal.code == "CANCELLED" else "failed", Progress("", None))
+
+    async def changes(self) -> AsyncIterator[None]:
+        """Yields now, and after each change, until the job has ended. A slow reader skips some."""
+        while not self.ended:
+            changed = self._changed
+            yield
+            await changed.wait()
+
+    def _set(self, state: State, progress: Progress) -> None:
+        self.state, self.progress = state, progress
+        self._changed.set()
+        self._changed = asyncio.Event()

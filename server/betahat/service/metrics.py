@@ -1,0 +1,37 @@
+"""Prometheus metrics. No label holds a value, or a name that a caller could make up."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+
+_CALL_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)
+_FIT_BUCKETS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3600)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, help: str, *labels: str) -> Counter:
+            return Counter(f"betahat_{name}", help, labels, registry=registry)
+
+        def gauge(name: str, help: str, *labels: str) -> Gauge:
+            return Gauge(f"betahat_{name}", help, labels, registry=registry)
+
+        def histogram(name: str, help: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+            return Histogram(f"betahat_{name}", help, labels, registry=registry, buckets=buckets)
+
+        self.calls = counter("calls", "Calls, and messages of prediction streams.", "method", "code")
+        self.call_seconds = histogram("call_seconds", "Time in the handler.", _CALL_BUCKETS, "method", "code")
+        self.rows = counter("predicted_rows", "Rows answered.", "model", "version", "status")
+        self.fits = counter("fits", "Fits that ended.", "estimator", "code")
+        self.fit_seconds = histogram("fit_seconds", "From a fit's queueing to its end.", _FIT_BUCKETS, "estimator")
+        self.fits_queued = gauge("fits_queued", "Fits waiting for a worker.")
+        self.fits_running = gauge("fits_running", "Fits in a worker, or being stored.")
+        self.worker_restarts = counter("worker_restarts", "Workers replaced: `died`, or `stopped` with a fit.", "cause")
+        self.cache_bytes = gauge("cache_bytes", "What a cache holds.", "cache")
+        self.cache_entries = gauge("cache_entries", "The versions or data sets in a cache.", "cache")
+        self.cache_misses = counter("cache_misses", "Loads from the store.", "cache")
+        self.cache_evictions = counter("cache_evictions", "Entries dropped for room.", "cache")
+        self.load_failures = counter("version_load_failures", "Versions refused on loading.", "reason")
+        self.plugins = gauge("plugins", "Plugins found at start-up: `loaded` or `skipped`.", "state")

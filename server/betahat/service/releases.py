@@ -1,0 +1,185 @@
+"""Every change to versions and aliases. Each reaches the callers of `Serving` before it returns."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from betahat import logs
+from betahat.errors import Refusal, listed, quoted
+from betahat.modeling.compatibility import breaking_changes
+from betahat.modeling.manifest import Artifact, FitSpec, Manifest, unpack
+from betahat.registry import aliases, receipts, versions
+from betahat.registry.aliases import Alias
+from betahat.registry.audit import Author
+from betahat.registry.receipts import Receipt
+from betahat.registry.versions import VersionRecord
+from betahat.service.names import LIVE, check_alias, check_name, check_request_id, fingerprint, parse_version
+from betahat.service.serving import Serving, about_version
+from betahat.service.store import Store
+
+
+class NewVersion(NamedTuple):
+    """Where a fit's result goes."""
+
+    model: str
+    promote: bool
+    force: bool
+    author: Author
+
+
+class Releases:
+    def __init__(self, store: Store, serving: Serving) -> None:
+        self._store, self._database, self._serving = store, store.database, serving
+
+    async def describe(self, ref: str) -> tuple[VersionRecord, Manifest]:
+        """Needs no plugin, so a version's report stays readable even where it cannot be served."""
+
+        def read() -> tuple[VersionRecord, Manifest]:
+            model, number = self._serving.locate(ref)
+            with self._database.reading() as connection:
+                record, artifact = versions.get(connection, model, number), versions.artifact(connection, model, number)
+            with about_version(record.ref):
+                return record, unpack(artifact)
+
+        return await asyncio.to_thread(read)
+
+    async def add(self, new: NewVersion, spec: FitSpec, artifact: Artifact, job_id: str, body: str) -> VersionRecord:
+        """The version, its promotion, its receipt and their audit entries commit together or not at all."""
+
+        def work() -> VersionRecord:
+            target = None
+            with self._database.writing() as connection:
+                receipts.replay(connection, job_id, body)
+                record = versions.add(connection, new.model, spec, artifact, new.author)
+                receipts.keep(connection, Receipt(job_id, body, record.model, record.number))
+                if new.promote:
+                    target = Alias(record.model, LIVE, record.number, record.digest)
+                    current = aliases.find(connection, new.model, LIVE)
+                    _promote(connection, current, target, unpack(artifact), new.force, new.author)
+            if target:
+                self._serving.point(target)
+            return record
+
+        return await self._store.change(work)
+
+    async def promote(
+        self, ref: str, alias: str, expected_ref: str, force: bool, author: Author, request_id: str
+    ) -> Receipt:
+        alias = check_alias(alias)
+
+        def move(connection: Connection) -> tuple[Alias | None, Alias]:
+            served = self._serving.load(ref)
+            current = aliases.find(connection, served.model, alias)
+            target = Alias(served.model, alias, served.number, served.digest)
+            _check_expected(target.name, current, expected_ref)
+            if current != target:
+                _promote(connection, current, target, served.manifest, force, author)
+            return current, target
+
+        return await self._move(move, request_id, fingerprint("promote", ref, alias, expected_ref, force))
+
+    async def roll_back(self, model: str, alias: str, expected_ref: str, author: Author, request_id: str) -> Receipt:
+        model, alias = check_name(model), check_alias(alias)
+
+        def move(connection: Connection) -> tuple[Alias | None, Alias]:
+            current = aliases.get(connection, model, alias)
+            _check_expected(current.name, current, expected_ref)
+            target = aliases.roll_back(connection, current, author)
+            self._serving.load(target.ref)  # the old version stays unless the earlier one still works
+            return current, target
+
+        return await self._move(move, request_id, fingerprint("rollback", model, alias, expected_ref))
+
+    async def delete_alias(self, model: str, alias: str, author: Author) -> None:
+        model, alias = check_name(model), check_name(alias, "alias")
+
+        def work() -> None:
+            with self._database.writing() as connection:
+                current = aliases.get(connection, model, alias)
+                aliases.delete(connection, current, author)
+            self._serving.forget_alias(current)
+
+        await self._store.change(work)
+
+    async def delete_version(self, ref: str, author: Author) -> None:
+        model, number = parse_version(ref)
+
+        def work() -> None:
+            with self._database.writing() as connection:
+                versions.delete(connection, model, number, author)
+            self._serving.forget_version(model, number)
+            self._database.scrub()
+
+        await self._store.change(work)
+
+    async def delete_model(self, model: str, force: bool, author: Author) -> None:
+        check_name(model)
+
+        def work() -> None:
+            with self._database.writing() as connection:
+                names = versions.get_model(connection, model).aliases
+                if names and not force:
+                    raise Refusal(
+                        "MODEL_IN_USE",
+                        f"{quoted(model)} has the alias {listed(names)}, so callers may depend on it; use `force`",
+                        "FAILED_PRECONDITION",
+                    )
+                gone = [aliases.get(connection, model, name) for name in names]
+                for alias in gone:
+                    aliases.delete(connection, alias, author)
+                numbers = versions.delete_model(connection, model, author)
+            for alias in gone:
+                self._serving.forget_alias(alias)
+            for number in numbers:
+                self._serving.forget_version(model, number)
+            self._database.scrub()
+
+        await self._store.change(work)
+
+    async def _move(
+        self, move: Callable[[Connection], tuple[Alias | None, Alias]], request_id: str, body: str
+    ) -> Receipt:
+        check_request_id(request_id)
+
+        def work() -> Receipt:
+            with self._database.writing() as connection:
+                if receipt := receipts.replay(connection, request_id, body):
+                    return receipt
+                before, after = move(connection)
+                receipt = Receipt(request_id, body, after.model, after.number, after.alias, before and before.number)
+                receipts.keep(connection, receipt)
+            self._serving.point(after)
+            logs.event("alias_moved", alias=after.name, before=before and before.ref, after=after.ref)
+            return receipt
+
+        return await self._store.change(work)
+
+
+def _promote(
+    connection: Connection, current: Alias | None, target: Alias, manifest: Manifest, force: bool, author: Author
+) -> None:
+    breaks = []
+    if current:
+        # A damaged version answers nobody, so replacing it breaks nobody.
+        with contextlib.suppress(Refusal):
+            old = unpack(versions.artifact(connection, current.model, current.number))
+            breaks = list(breaking_changes(old, manifest))
+        if breaks and not force:
+            raise Refusal(
+                "BREAKING_CHANGE",
+                f"callers of {quoted(current.ref)} would break under the new version, so nothing was changed: "
+                f"{'; '.join(breaks[:4])}. Use `force`, or another model's name",
+                "FAILED_PRECONDITION",
+            )
+    aliases.promote(connection, current, target, author, forced=bool(breaks))
+
+
+def _check_expected(name: str, current: Alias | None, expected_ref: str) -> None:
+    if expected_ref and parse_version(expected_ref) != (current and (current.model, current.number)):
+        now = quoted(current.ref) if current else "no version"
+        raise Refusal(
+            "UNEXPECTED_VERSION", f"{quoted(name)} points to {now}, not {quoted(expected_ref)}", "FAILED_PRECONDITION"
+        )

@@ -1,0 +1,42 @@
+"""Puts the parts together."""
+
+import logging
+
+from betahat import logs
+from betahat.modeling.manifest import manifest_adapter
+from betahat.plugin.catalogue import load_catalogue
+from betahat.registry.database import Database
+from betahat.service.browsing import Browsing
+from betahat.service.datasets import Datasets
+from betahat.service.intake import Intake
+from betahat.service.metrics import Metrics
+from betahat.service.releases import Releases
+from betahat.service.serving import Serving
+from betahat.service.settings import Settings
+from betahat.service.store import Store
+from betahat.service.training import Training
+
+
+class Service:
+    """Make it on the event loop that will use it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._store = store = Store(Database.for_serving(settings.store))
+        self.metrics = metrics = Metrics()
+        self.catalogue = catalogue = load_catalogue()
+        for plugin, why in catalogue.skipped:
+            logs.event("plugin_skipped", logging.ERROR, plugin=plugin, why=why)
+        metrics.plugins.labels("loaded").set(len(catalogue.loaded))
+        metrics.plugins.labels("skipped").set(len(catalogue.skipped))
+
+        intake = Intake(settings)
+        self.browsing = Browsing(store)
+        self.serving = Serving(store, catalogue, metrics, settings.model_cache << 20)
+        self.releases = Releases(store, self.serving)
+        self.datasets = Datasets(store, intake, metrics, settings.dataset_cache << 20)
+        self.training = Training(settings, catalogue, metrics, store, intake, self.datasets, self.releases)
+        manifest_adapter()  # built now, so that the first caller does not wait for it
+
+    async def close(self) -> None:
+        await self.training.close()
+        self._store.close()

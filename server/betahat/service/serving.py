@@ -1,0 +1,136 @@
+"""Resolves refs to loaded versions, and predicts from them."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+from prometheus_client import Counter
+
+from betahat import logs
+from betahat.design.frame import Frame
+from betahat.design.verdicts import OK, STATUSES
+from betahat.errors import Refusal, quoted
+from betahat.modeling.manifest import Artifact, unpack
+from betahat.modeling.prediction import Answers, Options
+from betahat.modeling.probes import load_checked
+from betahat.plugin.catalogue import Catalogue
+from betahat.registry import aliases, versions
+from betahat.registry.aliases import Alias
+from betahat.service.cache import ByteCache
+from betahat.service.metrics import Metrics
+from betahat.service.names import LIVE, parse_ref
+from betahat.service.store import Store
+
+# Up to about a millisecond of work stays on the event loop. A thread would cost more than it frees.
+_LOOP_CELLS = 1 << 18
+
+
+@contextlib.contextmanager
+def about_version(ref: str) -> Iterator[None]:
+    """Says which version a failure to load is about."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise Refusal(refusal.reason, f"{quoted(ref)} is refused: {refusal}", refusal.code) from None
+    except Exception as error:
+        logs.event("plugin_failed", logging.ERROR, ref=ref, **logs.describe(error))
+        message = f"{quoted(ref)} is refused: its plugin failed with {type(error).__name__} on loading it"
+        raise Refusal("PLUGIN_INCOMPATIBLE", message, "FAILED_PRECONDITION") from None
+
+
+class Served:
+    """A version that has matched its digest and passed its probes."""
+
+    def __init__(self, model: str, number: int, artifact: Artifact, catalogue: Catalogue, metrics: Metrics) -> None:
+        self.model, self.number, self.ref, self.digest = model, number, f"{model}@{number}", artifact.digest
+        with about_version(self.ref):
+            self.manifest = unpack(artifact)
+            self.predictor = load_checked(self.manifest, catalogue)
+        self.event = self.predictor.recipe.outcome.event_name
+        # Parsed text, and the plans made from it, take far more room than the JSON did.
+        self.size = len(artifact.arrays) + 20 * len(artifact.manifest)
+        self._metrics = metrics
+
+    @functools.cached_property
+    def _rows(self) -> list[Counter]:
+        return [self._metrics.rows.labels(self.model, self.number, status) for status in STATUSES]
+
+    async def predict(self, frame: Frame, options: Options, first_row: int = 1) -> Answers:
+        if self.predictor.cost(len(frame.numbers), options) <= _LOOP_CELLS:
+            answers = self.predictor.predict(frame, options, first_row)
+        else:
+            answers = await asyncio.to_thread(self.predictor.predict, frame, options, first_row)
+        if answers.status is None:
+            self._rows[OK].inc(answers.rows)
+        else:
+            for counter, count in zip(self._rows, np.bincount(answers.status).tolist(), strict=False):
+                counter.inc(count)
+        return answers
+
+
+class Serving:
+    """The server is its store's only writer, so the aliases in memory are always the stored ones."""
+
+    def __init__(self, store: Store, catalogue: Catalogue, metrics: Metrics, cache_bytes: int) -> None:
+        self._store, self._catalogue, self._metrics = store, catalogue, metrics
+        self._cache = ByteCache[Served]("model", cache_bytes, metrics)
+        self._aliases: dict[str, tuple[str, str]] = {}
+        with store.database.reading() as connection:
+            for alias in aliases.every(connection):
+                self.point(alias)
+
+    async def resolve(self, ref: str, expected_digest: str = "") -> Served:
+        version, digest = self._aliases.get(ref) or (ref, "")
+        served = self._cache.peek(version) or await asyncio.to_thread(self.load, version)
+        if digest and digest != served.digest:
+            raise Refusal("ALIAS_DAMAGED", f"the stored alias {quoted(ref)} is damaged; promote again", "DATA_LOSS")
+        if expected_digest and expected_digest != served.digest:
+            raise Refusal(
+                "DIGEST_MISMATCH",
+                f"{quoted(served.ref)} has the digest {served.digest}, not the one expected",
+                "FAILED_PRECONDITION",
+            )
+        return served
+
+    def locate(self, ref: str) -> tuple[str, int]:
+        """The model and number behind any ref. It blocks."""
+        model, which = parse_ref(ref)
+        if isinstance(which, int):
+            return model, which
+        with self._store.database.reading() as connection:
+            return model, aliases.get(connection, model, which).number
+
+    def load(self, ref: str) -> Served:
+        """It blocks."""
+        model, number = self.locate(ref)
+
+        def read() -> Served:
+            with self._store.database.reading() as connection:
+                artifact = versions.artifact(connection, model, number)
+            try:
+                return Served(model, number, artifact, self._catalogue, self._metrics)
+            except Refusal as refusal:
+                self._metrics.load_failures.labels(refusal.reason).inc()
+                logs.event("version_refused", logging.ERROR, ref=f"{model}@{number}", reason=refusal.reason)
+                raise
+
+        return self._cache.load(f"{model}@{number}", read)
+
+    def point(self, alias: Alias) -> None:
+        self._aliases.update(dict.fromkeys(_spellings(alias), (alias.ref, alias.digest)))
+
+    def forget_alias(self, alias: Alias) -> None:
+        for name in _spellings(alias):
+            del self._aliases[name]
+
+    def forget_version(self, model: str, number: int) -> None:
+        self._cache.forget(f"{model}@{number}")
+        for status in STATUSES:
+            self._metrics.rows.remove(model, number, status)
+
+
+def _spellings(alias: Alias) -> list[str]:
+    return [alias.name, alias.model] if alias.alias == LIVE else [alias.name]

@@ -1,0 +1,23 @@
+"""What an operator can set."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Sizes are in MiB and times in seconds."""
+
+    store: Path = Path("betahat-store")
+    host: str = "127.0.0.1"
+    port: int = 50051
+    http_port: int = 8080
+    insecure: bool = False
+    fit_workers: int = 2
+    fit_queue: int = 32
+    fit_memory: int = 4096
+    fit_timeout: float = 3600.0
+    model_cache: int = 512
+    dataset_cache: int = 1024
+    drain_timeout: float = 20.0
+    log_level: str = "info"
