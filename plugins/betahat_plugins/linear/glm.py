@@ -214,6 +214,10 @@ def _notes(training: Training, params: GlmParams, family: Family, y: Vector, dis
         )
     if isinstance(family, Poisson) and not whole(y):
         notes.append(f"{name} holds fractions, though this family is for counts.")
-    if isinstance(family, Binomial) and not training.classes and np.abs(np.sin(np.pi * y * training.weights)).max() > 0.1:
+    if (
+        isinstance(family, Binomial)
+        and not training.classes
+        and np.abs(np.sin(np.pi * y * training.weights)).max() > 0.1
+    ):
         notes.append(f"{name} times the weights is not a whole number of successes. The weights must be the trials.")
     return notes

@@ -149,7 +149,9 @@ class Inference:
             return [column for one in holding for column in columns(one)]
 
         df = np.array([len(columns(term)) for term in terms], float)
-        statistics = np.array([self.wald(columns(term), relatives(term)) if columns(term) else np.nan for term in terms])
+        statistics = np.array(
+            [self.wald(columns(term), relatives(term)) if columns(term) else np.nan for term in terms]
+        )
         if self._df == np.inf:
             p_values = special.chdtrc(df, statistics)
         else:

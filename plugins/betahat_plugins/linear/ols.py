@@ -96,7 +96,7 @@ class Ols(Estimator[OlsParams]):
             "log_likelihood": log_likelihood,
             "aic": -2 * log_likelihood + 2 * (rank + 1),
             "bic": -2 * log_likelihood + np.log(rows) * (rank + 1),
-            "press": weights @ (residuals / (1 - leverage)) ** 2 if leverage.max() < 1 else np.nan,
+            "press": float(weights @ (residuals / (1 - leverage)) ** 2) if leverage.max() < 1 else np.nan,
         }
         if not df:
             report.notes.append("There are as many coefficients as rows, so there are no errors, tests or intervals.")

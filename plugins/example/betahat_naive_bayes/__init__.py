@@ -1,5 +1,7 @@
 """A whole betahat plugin."""
 
+import itertools
+
 import numpy as np
 from pydantic import Field
 from scipy.special import softmax
@@ -23,7 +25,7 @@ class NaiveBayes(plugin.Estimator[NaiveBayesParams]):
 
     def fit(self, training: plugin.Training, params: NaiveBayesParams) -> plugin.Fit:
         x = training.matrix
-        if constant := [training.column_names[column] for column in np.flatnonzero(np.ptp(x, axis=0) == 0)]:
+        if constant := list(itertools.compress(training.column_names, np.ptp(x, axis=0) == 0)):
             raise plugin.Refusal("CONSTANT_COLUMN", f"{plugin.listed(constant)} is constant; leave it out")
         members = [training.weights * (training.response == code) for code in range(len(training.classes))]
         means = np.array([np.average(x, axis=0, weights=weights) for weights in members])

@@ -30,7 +30,7 @@ class Binding:
             if max(layout.width.get(name, width), 1) != width:
                 raise Refusal(
                     "WRONG_WIDTH",
-                    f"{quoted(name)} has {max(layout.width[name], 1):,} values in each row, but had {width:,} in training",
+                    f"{quoted(name)} has {max(layout.width[name], 1):,} values a row, but had {width:,} in training",
                 )
         target = Layout(inputs.names, inputs.widths)
         numeric = [name for name in inputs.names if layout.width.get(name)]

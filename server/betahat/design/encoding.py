@@ -25,7 +25,7 @@ class Encoder:
         self._matrix = self._side_by_side(recipe.products)
         self._offsets = [self._variable(offset) for offset in recipe.offsets]
         self._smooths = [
-            (term, [self._variable(one) for one in term.variables], term.by and self._variable(term.by))
+            (term, [self._variable(one) for one in term.variables], self._variable(term.by) if term.by else None)
             for term in recipe.smooths
         ]
         self._groupings = [(term, self._side_by_side(term.effects)) for term in recipe.groupings]
@@ -129,5 +129,5 @@ def _usable(values: Matrix, label: str, verdicts: Verdicts) -> Matrix:
     usable = np.abs(values) <= limits.MAGNITUDE
     if np.count_nonzero(usable) == usable.size:
         return values
-    verdicts.mark(REFUSED, ~usable.all(axis=1), "UNDEFINED_TERM", f"{quoted(label)} has no finite value")
+    verdicts.mark(REFUSED, np.asarray(~usable.all(axis=1)), "UNDEFINED_TERM", f"{quoted(label)} has no finite value")
     return np.where(usable, values, 0.0)

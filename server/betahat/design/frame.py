@@ -60,7 +60,7 @@ class Layout:
         """Where these numeric columns lie in the matrix."""
         starts = np.array([self.start[name] for name in names], np.intp)
         widths = np.array([self.width[name] for name in names], np.intp)
-        return np.arange(widths.sum()) + np.repeat(starts - (widths.cumsum() - widths), widths)
+        return np.asarray(np.arange(widths.sum()) + np.repeat(starts - (widths.cumsum() - widths), widths))
 
 
 def as_slice(positions: Indices) -> slice | Indices:

@@ -68,8 +68,8 @@ def learn(
     predictors, categorical = sort_columns(_predictors(expansion))
     names = list(dict.fromkeys([*predictors, *(name for node in expansion.offsets for name in expander.columns(node))]))
     used = [*names, *categorical, *(name for group, _ in expansion.groupings for name in group)]
-    for name in set(response_columns).intersection(used):
-        raise invalid(f"the response {quoted(name)} is on both sides of the formula")
+    if both := set(response_columns).intersection(used):
+        raise invalid(f"the response {quoted(min(both))} is on both sides of the formula")
     sample = Sample(frame, layout, [*response_columns, *used], weights)
     if not estimator.traits.weights and np.any(sample.weights != 1):
         raise _unsupported(estimator, "weights other than 0 and 1")

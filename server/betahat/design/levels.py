@@ -40,10 +40,12 @@ def recode(codes: Codes, positions: Sequence[int]) -> Codes:
 
 
 def used_levels(levels: Sequence[str], codes: Codes, keep_order: bool) -> tuple[list[str], Codes]:
-    """Drops the levels that no row has, and sorts the rest by code point."""
+    """Drops the levels that no row has, and sorts the rest by code point, or by value if all are numbers."""
     used = [levels[code] for code in np.flatnonzero(np.bincount(codes, minlength=len(levels))).tolist()]
     if not keep_order:
         used = sorted(set(used))
+        if all(map(NUMBER.fullmatch, used)):
+            used.sort(key=float)
     place = {level: position for position, level in enumerate(used)}
     return used, recode(codes, [place.get(level, -1) for level in levels])
 

@@ -115,7 +115,7 @@ class Variables:
             if len(term) == 1 and isinstance(name := term[0], str) and (width := self._layout.width[name]):
                 # Neighbouring plain columns become one product, however many they are.
                 run.append(name)
-                design.column_names.extend(term if width == 1 else cell_names([name], [width]))  # type: ignore[arg-type]
+                design.column_names.extend(cell_names([name], [width]))
                 labels: tuple[str, ...] = (name,)
             else:
                 self._close_run(run, design)
@@ -199,4 +199,5 @@ class _Margins:
         rest = set(term) - {factor}
         if not rest:
             return True
-        return any(map(rest.issubset, min((self._holding.get(node, []) for node in rest), key=len)))
+        candidates = min((self._holding.get(node, []) for node in rest), key=len)
+        return any(rest.issubset(earlier) for earlier in candidates)

@@ -47,7 +47,7 @@ class Verdicts:
 
     def mark_cells(self, status: int, cells: Mask, cause: str, describe: Callable[[int], str]) -> None:
         """Marks each row that has a true cell, with a reason about its first such column."""
-        rows = cells.any(axis=1)
+        rows = np.asarray(cells.any(axis=1))
         columns = np.zeros(self.rows, np.intp)
         columns[rows] = cells[rows].argmax(axis=1)
         self.mark_each(status, rows, cause, columns, describe)

@@ -31,7 +31,8 @@ def breaking_changes(old: Manifest, new: Manifest) -> Iterator[str]:
     if before.outcome.label != after.outcome.label:
         yield f"the response was {quoted(before.outcome.label)} and is now {quoted(after.outcome.label)}"
     if before.outcome.classes != after.outcome.classes:
-        yield f"the classes were {listed(before.outcome.classes) or 'none'}, not {listed(after.outcome.classes) or 'none'}"
+        were, are = (listed(recipe.outcome.classes) or "none" for recipe in (before, after))
+        yield f"the classes were {were} and are now {are}"
     elif before.outcome.event is not None and before.outcome.event != after.outcome.event:
         yield f"the event is no longer {quoted(before.outcome.event_name)}"
     if lost := [name for name in old.probes.answers if name not in new.probes.answers]:

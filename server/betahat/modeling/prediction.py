@@ -62,7 +62,15 @@ class Predictor:
         self._decider = Decider(fitted.recipe.outcome)
         self._classes = fitted.recipe.outcome.classes
         # The numbers that one row becomes on its way through.
-        self.width = 1 + max(self._encoder.width, len(self._cells)) + len(self._classes)
+        self._width = 1 + max(self._encoder.width, len(self._cells)) + len(self._classes)
+        kept = fitted.state.values() if self._estimator.traits.keeps_rows else ()
+        self._kept_numbers = sum(values.size for values in kept if isinstance(values, np.ndarray))
+
+    def cost(self, rows: int, options: Options) -> int:
+        """A rough measure of the work, in passes over one number."""
+        # A standard error multiplies each row by a square matrix, and every term has its calls into NumPy.
+        per_row = self._width * (1 + self._width // 16 if options.interval else 1) + self._kept_numbers
+        return rows * per_row + 2000 * len(self.recipe.products)
 
     def predict(self, frame: Frame, options: Options, first_row: int = 1) -> Answers:
         if options.interval:
@@ -72,11 +80,11 @@ class Predictor:
         if binding.absence and not options.skip_invalid:
             raise Refusal("UNKNOWN_COLUMN", binding.absence)
         rows = len(frame.numbers)
-        if rows * self.width <= _BLOCK_CELLS:
+        if rows * self._width <= _BLOCK_CELLS:
             return self._predict_block(binding, frame, options, first_row)
         limits.check(rows, limits.PREDICTION_ROWS, "rows in one request")
         limits.check(rows * len(self._classes), limits.PREDICTION_CELLS, "rows times classes in one request")
-        step = -(-_BLOCK_CELLS // self.width)
+        step = -(-_BLOCK_CELLS // self._width)
         return _join(
             [
                 self._predict_block(binding, frame.take(slice(start, start + step)), options, first_row + start)

@@ -51,5 +51,7 @@ def map_blocks(function: Callable[[slice], T], rows: int, width: int, at_least: 
 
 def sum_blocks(function: Callable[[slice], Matrix], rows: int, width: int, at_least: int = 1) -> Matrix:
     """The sum of those results, which must be new arrays, holding only a few of them at a time."""
-    stripes = _over_stripes(lambda blocks: functools.reduce(operator.iadd, map(function, blocks)), rows, width, at_least)
+    stripes = _over_stripes(
+        lambda blocks: functools.reduce(operator.iadd, map(function, blocks)), rows, width, at_least
+    )
     return functools.reduce(operator.iadd, stripes)

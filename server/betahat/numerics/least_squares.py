@@ -83,7 +83,7 @@ class DenseDesign:
         triangles = map_blocks(
             lambda rows: np.linalg.qr(self.block(rows, scale), mode="r"), self.rows, self.size, 16 * self.size
         )
-        return np.linalg.qr(np.vstack(triangles), mode="r")
+        return np.asarray(np.linalg.qr(np.vstack(triangles), mode="r"))
 
     def squared_norms(self, root: Matrix) -> Vector:
         """The diagonal of XTT'X'."""

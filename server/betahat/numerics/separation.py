@@ -26,7 +26,9 @@ def separating_columns(design: DenseDesign, usable: Indices, signs: Vector) -> I
     )
 
 
-def separating_columns_of_classes(design: DenseDesign, usable: Indices, response: Codes, classes: int) -> Indices | None:
+def separating_columns_of_classes(
+    design: DenseDesign, usable: Indices, response: Codes, classes: int
+) -> Indices | None:
     """Looks for coefficients under which no row's own class scores below another, and some score above."""
     indicators = np.eye(classes)[:, 1:]
 

@@ -1,0 +1,284 @@
+"""The calls."""
+
+import contextlib
+import itertools
+import queue
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import grpc
+
+from betahat_client.data import Data, to_columns
+from betahat_client.errors import BetahatError, invalid
+from betahat_client.requests import Costs, Interval, OnInvalid, chunks, params_struct, predict_request, predict_requests
+from betahat_client.results import (
+    AliasChange,
+    AuditEntry,
+    Dataset,
+    Job,
+    Method,
+    Model,
+    Prediction,
+    Version,
+    VersionSummary,
+)
+from betahat_client.transport import Transport
+from betahat_wire.v1 import registry_pb2 as registry
+from betahat_wire.v1 import training_pb2 as training
+from betahat_wire.v1.prediction_pb2 import PredictStreamRequest
+
+# The default deadlines, in seconds.
+SHORT, LONG = 30.0, 3600.0
+
+
+class Client:
+    """A connection to a server, which any number of threads may share.
+
+    Every call takes `timeout`, in seconds, and raises `BetahatError`. While the server is unavailable a call is
+    tried up to `retries` more times, except for a deletion. A retry never repeats an effect.
+    """
+
+    def __init__(self, address: str = "127.0.0.1:50051", *, retries: int = 6) -> None:
+        self._transport = Transport(address, retries)
+        self._call, self._methods = self._transport.call, self._transport.methods
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def fit(
+        self,
+        name: str,
+        estimator: str,
+        data: Data | Dataset,
+        formula: str,
+        *,
+        params: Mapping[str, Any] | None = None,
+        weights: str | None = None,
+        seed: int = 0,
+        promote: bool = False,
+        force: bool = False,
+        reason: str = "",
+        request_id: str | None = None,
+        on_progress: Callable[[Job], None] | None = None,
+        timeout: float = LONG,
+    ) -> Version:
+        """Fits a new version of the model `name`. Only with `promote` does it go live.
+
+        `request_id` is also the job's id. Repeating a call with the same one joins its job or returns its version.
+        """
+        if not isinstance(weights, str | None):
+            raise invalid("INVALID_OPTION", "`weights` must be the name of a column in the data")
+        if not 0 <= seed < 2**64:
+            raise invalid("INVALID_OPTION", "`seed` must be a whole number from 0 to 2^64 - 1")
+        spec = training.FitSpec(
+            model=name,
+            estimator=estimator,
+            formula=formula,
+            params=params_struct(params or {}),
+            weights=weights or "",
+            seed=seed,
+            dataset=data.name if isinstance(data, Dataset) else "",
+            promote=promote,
+            force=force,
+            reason=reason,
+            request_id=request_id or uuid.uuid4().hex,
+        )
+        columns = {} if isinstance(data, Dataset) else to_columns(data)
+
+        def attempt(seconds: float) -> Version:
+            whole = training.FitResponse()
+            call = self._methods["Fit"](chunks(training.FitRequest, columns, spec=spec), timeout=seconds)
+            try:
+                for response in call:
+                    if response.HasField("version") or response.HasField("report"):
+                        whole.MergeFrom(response)
+                    elif on_progress:
+                        on_progress(Job.of(response.job))
+            except grpc.RpcError:
+                raise
+            except BaseException:
+                # The job outlives its call, so an interrupted caller has to stop it.
+                call.cancel()
+                with contextlib.suppress(BetahatError):
+                    self.cancel(spec.request_id, timeout=2)
+                raise
+            return Version.whole(whole.version, whole.report)
+
+        return self._transport.attempt(attempt, timeout)
+
+    def predict(
+        self,
+        ref: str,
+        data: Data,
+        *,
+        interval: Interval = None,
+        level: float = 0.95,
+        on_invalid: OnInvalid = "fail",
+        costs: Costs = None,
+        digest: str | None = None,
+        timeout: float = SHORT,
+    ) -> Prediction:
+        """A row of answers for each row, all from one version. With `digest`, only that version may answer."""
+        options, columns = predict_request(ref, interval, level, on_invalid, costs, digest), to_columns(data)
+
+        def attempt(seconds: float) -> Prediction:
+            requests = predict_requests(options, columns)
+            first = list(itertools.islice(requests, 2))
+            if len(first) == 1:
+                return Prediction([self._methods["Predict"](first[0], timeout=seconds)])
+            stream = (PredictStreamRequest(request=request) for request in itertools.chain(first, requests))
+            return Prediction([reply.response for reply in self._methods["PredictStream"](stream, timeout=seconds)])
+
+        return self._transport.attempt(attempt, timeout)
+
+    def predict_stream(
+        self,
+        ref: str,
+        tables: Iterable[Data],
+        *,
+        interval: Interval = None,
+        level: float = 0.95,
+        on_invalid: OnInvalid = "fail",
+        costs: Costs = None,
+        digest: str | None = None,
+        timeout: float | None = None,
+    ) -> Iterator[Prediction]:
+        """Answers each table in turn over one stream, following promotions. It has no default deadline or retry."""
+        options = predict_request(ref, interval, level, on_invalid, costs, digest)
+        outbox: queue.SimpleQueue[PredictStreamRequest | None] = queue.SimpleQueue()
+        call = self._methods["PredictStream"](iter(outbox.get, None), timeout=timeout)
+        try:
+            for table in tables:
+                responses = []
+                for request in predict_requests(options, to_columns(table)):
+                    outbox.put(PredictStreamRequest(request=request))
+                    responses.append(next(call).response)
+                yield Prediction(responses)
+        except grpc.RpcError as error:
+            raise self._transport.translate(error) from None
+        finally:
+            outbox.put(None)
+            call.cancel()
+
+    def promote(
+        self,
+        ref: str,
+        *,
+        alias: str = "live",
+        expected: str | None = None,
+        force: bool = False,
+        reason: str = "",
+        request_id: str | None = None,
+        timeout: float = SHORT,
+    ) -> AliasChange:
+        """Points an alias at a version. `expected` is the version that it must point to now."""
+        request = registry.PromoteRequest(
+            ref=ref,
+            alias=alias,
+            expected_ref=expected or "",
+            force=force,
+            reason=reason,
+            request_id=request_id or uuid.uuid4().hex,
+        )
+        return AliasChange.of(self._call("Promote", request, timeout).change)
+
+    def rollback(
+        self,
+        name: str,
+        *,
+        alias: str = "live",
+        expected: str | None = None,
+        reason: str = "",
+        request_id: str | None = None,
+        timeout: float = SHORT,
+    ) -> AliasChange:
+        """Undoes the alias's latest promotion."""
+        request = registry.RollbackRequest(
+            model=name,
+            alias=alias,
+            expected_ref=expected or "",
+            reason=reason,
+            request_id=request_id or uuid.uuid4().hex,
+        )
+        return AliasChange.of(self._call("Rollback", request, timeout).change)
+
+    def upload(self, name: str, data: Data, *, timeout: float = LONG) -> Dataset:
+        """Keeps the rows on the server until `delete_dataset`."""
+        columns = to_columns(data)
+
+        def attempt(seconds: float) -> Dataset:
+            requests = chunks(registry.UploadDatasetRequest, columns, name=name)
+            return Dataset.of(self._methods["UploadDataset"](requests, timeout=seconds).dataset)
+
+        return self._transport.attempt(attempt, timeout)
+
+    def job(self, job_id: str, *, timeout: float = SHORT) -> Job:
+        return Job.of(self._call("GetJob", training.GetJobRequest(id=job_id), timeout).job)
+
+    def cancel(self, job_id: str, *, timeout: float = SHORT) -> Job:
+        """Returns the job as it ended. One that was already storing its version still succeeds."""
+        return Job.of(self._call("CancelJob", training.CancelJobRequest(id=job_id), timeout).job)
+
+    def estimators(self, *, timeout: float = SHORT) -> list[Method]:
+        return list(map(Method.of, self._call("ListEstimators", training.ListEstimatorsRequest(), timeout).estimators))
+
+    def transforms(self, *, timeout: float = SHORT) -> list[Method]:
+        return list(map(Method.of, self._call("ListEstimators", training.ListEstimatorsRequest(), timeout).transforms))
+
+    def model(self, name: str, *, timeout: float = SHORT) -> Model:
+        return Model.of(self._call("GetModel", registry.GetModelRequest(name=name), timeout).model)
+
+    def models(self, *, timeout: float = SHORT) -> list[Model]:
+        return [Model.of(one) for page in self._pages("ListModels", timeout) for one in page.models]
+
+    def version(self, ref: str, *, timeout: float = SHORT) -> Version:
+        def attempt(seconds: float) -> Version:
+            whole = registry.GetVersionResponse()
+            for response in self._methods["GetVersion"](registry.GetVersionRequest(ref=ref), timeout=seconds):
+                whole.MergeFrom(response)
+            return Version.whole(whole.version, whole.report)
+
+        return self._transport.attempt(attempt, timeout)
+
+    def versions(self, name: str, *, timeout: float = SHORT) -> list[VersionSummary]:
+        pages = self._pages("ListVersions", timeout, model=name)
+        return [VersionSummary.of(one) for page in pages for one in page.versions]
+
+    def dataset(self, name: str, *, timeout: float = SHORT) -> Dataset:
+        return Dataset.of(self._call("GetDataset", registry.GetDatasetRequest(name=name), timeout).dataset)
+
+    def datasets(self, *, timeout: float = SHORT) -> list[Dataset]:
+        return [Dataset.of(one) for page in self._pages("ListDatasets", timeout) for one in page.datasets]
+
+    def audit(self, name: str = "", *, timeout: float = SHORT) -> list[AuditEntry]:
+        """The changes to one model, or to the whole store, oldest first."""
+        pages = self._pages("ListAuditEntries", timeout, model=name)
+        return [AuditEntry.of(one) for page in pages for one in page.entries]
+
+    def delete_model(self, name: str, *, force: bool = False, reason: str = "", timeout: float = SHORT) -> None:
+        """Erases every version. While the model has an alias, that needs `force`."""
+        self._call("DeleteModel", registry.DeleteModelRequest(name=name, force=force, reason=reason), timeout, False)
+
+    def delete_version(self, ref: str, *, reason: str = "", timeout: float = SHORT) -> None:
+        self._call("DeleteVersion", registry.DeleteVersionRequest(ref=ref, reason=reason), timeout, False)
+
+    def delete_alias(self, name: str, alias: str, *, reason: str = "", timeout: float = SHORT) -> None:
+        self._call("DeleteAlias", registry.DeleteAliasRequest(model=name, alias=alias, reason=reason), timeout, False)
+
+    def delete_dataset(self, name: str, *, reason: str = "", timeout: float = SHORT) -> None:
+        self._call("DeleteDataset", registry.DeleteDatasetRequest(name=name, reason=reason), timeout, False)
+
+    def _pages(self, method: str, timeout: float, **fields: str) -> Iterator[Any]:
+        request = getattr(registry, f"{method}Request")(page_size=1000, **fields)
+        while True:
+            yield (page := self._call(method, request, timeout))
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token

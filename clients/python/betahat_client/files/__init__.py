@@ -1,0 +1,34 @@
+"""Reads CSV, TSV, xlsx and Parquet files as people really save them, or says why it will not guess."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from numpy.typing import NDArray
+from python_calamine import CalamineError
+
+from betahat_client.errors import invalid
+from betahat_client.files.cells import typed_columns
+from betahat_client.files.grid import FileProblem, read_delimited, read_workbook
+
+
+def read_table(path: str | os.PathLike[str], sheet: str | None = None) -> dict[str, NDArray[Any]]:
+    """Each column is an array of floats or, if it is not all numbers, of text or booleans."""
+    path = Path(path)
+    suffix = path.suffix.lower()
+    try:
+        if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+            return typed_columns(read_workbook(path, sheet))
+        if sheet is not None:
+            raise FileProblem("only a workbook has sheets")
+        if suffix in (".parquet", ".pq"):
+            # Bytes, since Polars would take a path for a pattern or an address.
+            return {column.name: column.to_numpy() for column in pl.read_parquet(path.read_bytes())}
+        return typed_columns(read_delimited(path.read_text("utf-8-sig")))
+    except UnicodeDecodeError:
+        raise invalid("INVALID_FILE", f"{path}: it is not UTF-8 text; save it as CSV UTF-8, xlsx or Parquet") from None
+    except OSError as error:
+        raise invalid("INVALID_FILE", f"{path}: {error.strerror or error}") from None
+    except (FileProblem, CalamineError, pl.exceptions.PolarsError) as error:
+        raise invalid("INVALID_FILE", f"{path}: {str(error).splitlines()[0]}") from None

@@ -1,0 +1,75 @@
+"""Builds the messages that carry rows, cutting large tables into chunks."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from google.protobuf.struct_pb2 import Struct
+
+from betahat_client.data import Columns, level_text
+from betahat_client.errors import invalid
+from betahat_wire.table import count_rows, split_rows, write_packed
+from betahat_wire.v1 import prediction_pb2 as pb
+from betahat_wire.v1.registry_pb2 import UploadDatasetRequest
+from betahat_wire.v1.training_pb2 import FitRequest
+
+Interval = Literal["confidence", "prediction"] | None
+OnInvalid = Literal["fail", "skip"]
+# The loss of each predicted class, for each true class.
+Costs = Mapping[Any, Mapping[Any, float]] | None
+Chunk = TypeVar("Chunk", FitRequest, UploadDatasetRequest)
+
+_INTERVALS = {None: pb.INTERVAL_UNSPECIFIED, "confidence": pb.INTERVAL_CONFIDENCE, "prediction": pb.INTERVAL_PREDICTION}
+_ON_INVALID = {"fail": pb.ON_INVALID_UNSPECIFIED, "skip": pb.ON_INVALID_SKIP}
+
+
+def chunks(kind: Callable[..., Chunk], columns: Columns, **first: Any) -> Iterator[Chunk]:
+    message = kind(total_rows=count_rows(columns), **first)
+    for run in split_rows(columns):
+        write_packed(message.rows, run)
+        yield message
+        message = kind()
+
+
+def predict_request(
+    ref: str, interval: Interval, level: float, on_invalid: OnInvalid, costs: Costs, digest: str | None
+) -> pb.PredictRequest:
+    """All but the rows."""
+    if interval not in _INTERVALS:
+        raise invalid("INVALID_OPTION", f"`interval` is {interval!r}, but must be 'confidence', 'prediction' or None")
+    if on_invalid not in _ON_INVALID:
+        raise invalid("INVALID_OPTION", f"`on_invalid` is {on_invalid!r}, but must be 'fail' or 'skip'")
+    request = pb.PredictRequest(model=ref, on_invalid=_ON_INVALID[on_invalid], expected_digest=digest or "")
+    if interval:
+        request.interval, request.level = _INTERVALS[interval], level
+    for truth, losses in (costs or {}).items():
+        for predicted, cost in losses.items():
+            request.costs.add(truth=level_text(truth) or "", predicted=level_text(predicted) or "", cost=cost)
+    return request
+
+
+def predict_requests(first: pb.PredictRequest, columns: Columns) -> Iterator[pb.PredictRequest]:
+    """The later chunks name no model, so the server keeps to the version that answered the first."""
+    request = pb.PredictRequest()
+    request.CopyFrom(first)
+    for run in split_rows(columns):
+        write_packed(request.rows, run)
+        yield request
+        request = pb.PredictRequest()
+
+
+def params_struct(params: Mapping[str, Any]) -> Struct:
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            return value.tolist()
+        if isinstance(value, Mapping):
+            return {level_text(key): plain(item) for key, item in value.items()}
+        return list(map(plain, value)) if isinstance(value, list | tuple) else value
+
+    struct = Struct()
+    for name, value in params.items():
+        try:
+            struct[name] = plain(value)
+        except (TypeError, ValueError, OverflowError):
+            raise invalid("INVALID_PARAMETER", f"parameter `{name}` cannot be a {type(value).__name__}") from None
+    return struct

@@ -1,0 +1,200 @@
+"""What the client's calls return."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Self
+
+import numpy as np
+from google.protobuf.json_format import MessageToDict
+from numpy.typing import NDArray
+
+from betahat_client.errors import BetahatError
+from betahat_wire.table import to_mapping
+from betahat_wire.v1 import prediction_pb2, registry_pb2, table_pb2, training_pb2
+
+# Floats, where a number that does not exist is NaN; or objects, each a `str` or None.
+Table = dict[str, NDArray[Any]]
+
+
+def _join(parts: Iterable[table_pb2.Table]) -> Table:
+    first, *rest = map(to_mapping, parts)
+    return {name: np.concatenate([first[name], *(part[name] for part in rest)]) for name in first} if rest else first
+
+
+class Prediction(Table):
+    """A table that knows the version that made it. Read `status` before any number."""
+
+    def __init__(self, responses: Sequence[prediction_pb2.PredictResponse]) -> None:
+        super().__init__(_join(response.predictions for response in responses))
+        self.ref: str = responses[0].ref
+        self.digest: str = responses[0].digest
+        self.event: str | None = responses[0].event or None
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    width: int  # 0 for a categorical column
+    levels: list[str]
+    minimum: float | None
+    maximum: float | None
+
+    @classmethod
+    def of(cls, message: registry_pb2.Input) -> Self:
+        bounds = (message.minimum, message.maximum) if message.HasField("minimum") else (None, None)
+        return cls(message.name, message.width, message.levels[:], *bounds)
+
+
+@dataclass(frozen=True)
+class VersionSummary:
+    ref: str
+    digest: str
+    estimator: str
+    formula: str
+    created: datetime
+    aliases: list[str]
+
+    @staticmethod
+    def of(message: registry_pb2.Version) -> "VersionSummary":
+        created = message.create_time.ToDatetime(UTC)
+        return VersionSummary(
+            message.ref, message.digest, message.estimator, message.formula, created, message.aliases[:]
+        )
+
+
+@dataclass(frozen=True)
+class Version(VersionSummary):
+    """A version with its report: `stats`, `tables` and `notes`."""
+
+    params: dict[str, Any]
+    weights: str | None
+    seed: int
+    data_digest: str = field(repr=False)
+    inputs: list[Input] = field(repr=False)
+    classes: list[str]
+    event: str | None
+    intervals: list[str]
+    libraries: dict[str, str] = field(repr=False)
+    stats: dict[str, float] = field(repr=False)
+    tables: dict[str, Table] = field(repr=False)
+    notes: list[str]
+
+    @classmethod
+    def whole(cls, message: registry_pb2.Version, report: table_pb2.Report) -> Self:
+        details = message.details
+        parts: dict[str, list[table_pb2.Table]] = {}
+        for part in report.tables:
+            parts.setdefault(part.name, []).append(part.table)
+        return cls(
+            **vars(VersionSummary.of(message)),
+            params=dict(sorted(MessageToDict(details.params).items())),
+            weights=details.weights or None,
+            seed=details.seed,
+            data_digest=details.data_digest,
+            inputs=list(map(Input.of, details.inputs)),
+            classes=details.classes[:],
+            event=details.event or None,
+            intervals=details.intervals[:],
+            libraries=dict(sorted(details.libraries.items())),
+            stats={stat.name: stat.value for stat in report.stats},
+            tables={name: _join(tables) for name, tables in parts.items()},
+            notes=report.notes[:],
+        )
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    version_count: int
+    latest_version: int
+    aliases: dict[str, int]
+
+    @classmethod
+    def of(cls, message: registry_pb2.Model) -> Self:
+        return cls(message.name, message.version_count, message.latest_version, dict(sorted(message.aliases.items())))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """An uploaded table. Pass it to `fit` in place of the rows."""
+
+    name: str
+    digest: str
+    row_count: int
+    column_count: int
+    size_bytes: int
+    created: datetime
+
+    @classmethod
+    def of(cls, message: registry_pb2.Dataset) -> Self:
+        created = message.create_time.ToDatetime(UTC)
+        return cls(message.name, message.digest, message.row_count, message.column_count, message.size_bytes, created)
+
+
+@dataclass(frozen=True)
+class AliasChange:
+    alias: str
+    previous_ref: str | None
+    ref: str
+
+    @classmethod
+    def of(cls, message: registry_pb2.AliasChange) -> Self:
+        return cls(message.alias, message.previous_ref or None, message.ref)
+
+
+@dataclass(frozen=True)
+class AuditEntry:
+    sequence: int
+    time: datetime
+    actor: str
+    action: str
+    subject: str
+    before: str
+    after: str
+    reason: str
+    request_id: str
+
+    @classmethod
+    def of(cls, message: registry_pb2.AuditEntry) -> Self:
+        fields: dict[str, Any] = {name: getattr(message, name) for name in cls.__dataclass_fields__}
+        fields["time"] = message.time.ToDatetime(UTC)
+        return cls(**fields)
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    state: str  # queued, running, succeeded, failed or cancelled
+    stage: str
+    fraction: float | None
+    ref: str | None
+    error: BetahatError | None
+
+    @classmethod
+    def of(cls, message: training_pb2.Job) -> Self:
+        error = message.error
+        return cls(
+            message.id,
+            training_pb2.JobState.Name(message.state).removeprefix("JOB_STATE_").lower(),
+            message.stage,
+            message.fraction if message.HasField("fraction") else None,
+            message.ref or None,
+            BetahatError(error.code, error.reason, error.message) if error.code else None,
+        )
+
+
+@dataclass(frozen=True)
+class Method:
+    """An estimator, or a function for formulas."""
+
+    name: str
+    summary: str
+    params_schema: dict[str, Any]
+    provider: str
+    traits: list[str]
+
+    @classmethod
+    def of(cls, message: training_pb2.Method) -> Self:
+        schema = MessageToDict(message.params_schema)
+        return cls(message.name, message.summary, schema, message.provider, message.traits[:])

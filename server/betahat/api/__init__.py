@@ -1,0 +1,1 @@
+"""The ports. They translate onto the service layer and decide nothing themselves."""

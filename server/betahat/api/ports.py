@@ -1,0 +1,46 @@
+"""Claims the ports before anything slow happens, so that a mistake is reported at once."""
+
+import ipaddress
+import socket
+
+from betahat.errors import Refusal
+from betahat.service.settings import Settings
+
+
+def address_of(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def claim_ports(settings: Settings) -> socket.socket:
+    """Returns the HTTP socket. The gRPC port is only tried, since it must not open until the server is ready."""
+    try:
+        found = socket.getaddrinfo(settings.host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise Refusal("INVALID_HOST", f"--host {settings.host} is not an address: {error}") from None
+    family, _, _, _, (host, *_) = min(found)
+    if not settings.insecure and not ipaddress.ip_address(host).is_loopback:
+        raise Refusal(
+            "NOT_LOOPBACK",
+            f"on {settings.host}, anyone who can reach this machine could read, change and delete its models; "
+            "keep the default host, or pass --insecure behind a proxy that authenticates callers",
+        )
+
+    def bind(port: int, flag: str) -> socket.socket:
+        claimed = socket.socket(family)
+        claimed.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            claimed.bind((host, port))
+        except OSError as error:
+            claimed.close()
+            raise Refusal(
+                "PORT_IN_USE",
+                f"cannot listen on {address_of(str(host), port)}: {error.strerror}. "
+                f"Stop the program that has the port, or choose another with {flag}",
+                "UNAVAILABLE",
+            ) from None
+        return claimed
+
+    bind(settings.port, "--port").close()
+    http = bind(settings.http_port, "--http-port")
+    http.listen()
+    return http

@@ -1,0 +1,102 @@
+"""Runs both ports, from start-up to the end of the drain."""
+
+import asyncio
+import gc
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from betahat import limits, logs
+from betahat.api.calls import Router
+from betahat.api.http import HttpServer
+from betahat.api.ports import address_of
+from betahat.api.prediction import Prediction
+from betahat.api.registry import Registry
+from betahat.api.training import Training
+from betahat.errors import Refusal
+from betahat.service.service import Service
+from betahat.service.settings import Settings
+from betahat_wire.v1 import registry_pb2, training_pb2
+
+_OPTIONS = [
+    # gRPC's default would let a second server bind the same port and quietly take half the calls.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
+    # Devices idle for hours. They may ping every 10 s, and we ping them to notice those that vanished.
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.keepalive_time_ms", 300_000),
+]
+# After the last call, how long open prediction streams get to finish the message in hand.
+_STREAM_GRACE_SECONDS = 0.5
+
+
+async def serve(
+    settings: Settings, http_socket: socket.socket, on_ready: Callable[[str, str], None] | None = None
+) -> None:
+    """Returns after SIGTERM or SIGINT. `on_ready` gets the two addresses, on a thread of its own."""
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    # A prediction waits this long for a thread that is running Python. The default is 5 ms.
+    sys.setswitchinterval(0.0002)
+
+    service = Service(settings)
+    router, checks = Router(service.metrics), health.aio.HealthServicer()
+    server = grpc.aio.server(options=_OPTIONS)
+    services = {
+        "betahat.v1.PredictionService": Prediction(service, router).handlers(),
+        **{
+            descriptor.full_name: router.handlers(descriptor, servicer)
+            for descriptor, servicer in (
+                (training_pb2.DESCRIPTOR.services_by_name["TrainingService"], Training(service)),
+                (registry_pb2.DESCRIPTOR.services_by_name["RegistryService"], Registry(service)),
+            )
+        },
+    }
+    for name, handlers in services.items():
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, handlers)])
+        await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+
+    http = HttpServer(service, lambda: not stopping.is_set())
+    http_task = asyncio.create_task(http.serve([http_socket]))
+    try:
+        host, http_port = http_socket.getsockname()[:2]
+        try:
+            port = server.add_insecure_port(address_of(host, settings.port))
+        except RuntimeError:
+            raise Refusal("PORT_IN_USE", f"cannot listen on {address_of(host, settings.port)}", "UNAVAILABLE") from None
+        # What start-up made lives for ever, and scanning it would stall predictions.
+        gc.freeze()
+        await server.start()
+        addresses = address_of(host, port), address_of(host, http_port)
+        logs.event(
+            "ready", grpc=addresses[0], http=addresses[1], store=settings.store, plugins=service.catalogue.loaded
+        )
+        if on_ready:
+            await asyncio.to_thread(on_ready, *addresses)
+        await stopping.wait()
+        logs.event("draining")
+        await checks.enter_graceful_shutdown()
+        refusing = asyncio.create_task(server.stop(settings.drain_timeout + 5))
+        deadline = time.monotonic() + settings.drain_timeout
+        while (router.calls_in_progress or service.training.busy) and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+        await service.training.close()
+        await server.stop(_STREAM_GRACE_SECONDS)
+        await refusing
+    finally:
+        await server.stop(None)
+        http.should_exit = True
+        await service.close()
+        await http_task
+    logs.event("stopped")

@@ -1,0 +1,54 @@
+"""Between `Table` messages and frames."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Protocol
+
+import numpy as np
+
+from betahat import limits
+from betahat.design.frame import Frame
+from betahat.errors import Refusal
+from betahat.modeling.manifest import StoredReport
+from betahat.service.intake import Incoming
+from betahat_wire import table as codec
+from betahat_wire.v1.table_pb2 import Report, Stat, Table
+
+
+class Chunk(Protocol):
+    @property
+    def rows(self) -> Table: ...
+
+    @property
+    def total_rows(self) -> int: ...
+
+
+def to_frame(table: Table) -> tuple[Frame, bool]:
+    """The frame, and whether it came packed."""
+    try:
+        names, widths, numbers, texts, packed = codec.decode(table, limits.COLUMNS)
+    except codec.TableError as error:
+        raise Refusal("INVALID_TABLE", str(error)) from None
+    return Frame(names, widths, numbers, texts), packed
+
+
+def incoming(first: Chunk, rest: AsyncIterator[Chunk]) -> Incoming:
+    frames = (to_frame(chunk.rows)[0] async for chunk in rest if chunk.rows.columns)
+    if not first.rows.columns:
+        raise Refusal("NO_ROWS", "the first message has no rows")
+    return Incoming(to_frame(first.rows)[0], frames, first.total_rows)
+
+
+def report_parts(report: StoredReport) -> Iterator[Report]:
+    """At least one part, each well under the 4 MiB that a stock client accepts."""
+    part = Report(stats=[Stat(name=name, value=value) for name, value in report.stats.items()], notes=report.notes)
+    for name, table in report.tables.items():
+        columns = {
+            heading: values if isinstance(values, np.ndarray) else codec.encode_texts(values)
+            for heading, values in table.items()
+        }
+        for run in codec.split_rows(columns):
+            if part.ByteSize() > codec.CHUNK_BYTES // 4:
+                yield part
+                part = Report()
+            codec.write_plain(part.tables.add(name=name).table, run)
+    yield part

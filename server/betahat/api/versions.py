@@ -1,0 +1,60 @@
+"""Versions as messages."""
+
+from collections.abc import Iterator
+
+from betahat.api.tables import report_parts
+from betahat.modeling.manifest import Manifest
+from betahat.registry.versions import VersionRecord
+from betahat_wire.v1 import registry_pb2 as pb
+from betahat_wire.v1.table_pb2 import Report
+
+_INPUTS_IN_A_PART = 5000
+
+
+def summary(record: VersionRecord) -> pb.Version:
+    version = pb.Version(
+        ref=record.ref, digest=record.digest, estimator=record.estimator, formula=record.formula, aliases=record.aliases
+    )
+    version.create_time.FromDatetime(record.created)
+    return version
+
+
+def version_parts(record: VersionRecord, manifest: Manifest) -> Iterator[tuple[pb.Version | None, Report | None]]:
+    """One part for a version of ordinary size."""
+    spec, outcome = manifest.spec, manifest.fitted.recipe.outcome
+    version = summary(record._replace(formula=spec.formula))
+    version.details.MergeFrom(
+        pb.VersionDetails(
+            weights=spec.weights or "",
+            seed=spec.seed,
+            data_digest=manifest.data_digest,
+            classes=outcome.classes,
+            event=outcome.event_name,
+            intervals=manifest.fitted.intervals,
+            libraries=manifest.libraries,
+        )
+    )
+    version.details.params.update(spec.params)
+    for one in _inputs(manifest):
+        if len(version.details.inputs) == _INPUTS_IN_A_PART:
+            yield version, None
+            version = pb.Version()
+        version.details.inputs.append(one)
+    last: pb.Version | None = version
+    for report in report_parts(manifest.report):
+        yield last, report
+        last = None
+
+
+def _inputs(manifest: Manifest) -> Iterator[pb.Input]:
+    inputs, domain = manifest.fitted.recipe.inputs, manifest.fitted.domain
+    minimum, maximum, start = domain.minimum.tolist(), domain.maximum.tolist(), 0
+    for name, width in zip(inputs.names, inputs.widths, strict=True):
+        if start < inputs.predictors:
+            run = slice(start, start + width)
+            yield pb.Input(name=name, width=width, minimum=min(minimum[run]), maximum=max(maximum[run]))
+        else:
+            yield pb.Input(name=name, width=width)
+        start += width
+    for category in inputs.categories:
+        yield pb.Input(name=category.name, levels=[] if category.is_group else category.levels)

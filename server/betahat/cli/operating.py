@@ -1,0 +1,92 @@
+"""The commands that run a server or check its store."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from betahat import logs
+from betahat.api.ports import claim_ports
+from betahat.cli.demo import run_demo
+from betahat.cli.options import Json
+from betahat.cli.output import print_json, printable
+from betahat.errors import Refusal
+from betahat.service.settings import Settings
+
+app = typer.Typer()
+
+
+def _flag(name: str, help: str, **limits: Any) -> Any:
+    return typer.Option(f"--{name.replace('_', '-')}", envvar=f"BETAHAT_{name.upper()}", help=help, **limits)
+
+
+Store = Annotated[str, _flag("store", "The store's directory.")]
+Port = Annotated[int, _flag("port", "The gRPC port. 0 picks a free one.", min=0, max=65535)]
+HttpPort = Annotated[int, _flag("http_port", "The port of /metrics, /healthz and /readyz.", min=0, max=65535)]
+
+
+@app.command()
+def serve(
+    store: Store = str(Settings.store),
+    host: Annotated[str, _flag("host", "The address to listen on.")] = Settings.host,
+    port: Port = Settings.port,
+    http_port: HttpPort = Settings.http_port,
+    insecure: Annotated[bool, _flag("insecure", "Allow a host other than loopback, with no authentication.")] = False,
+    fit_workers: Annotated[int, _flag("fit_workers", "Fits that run at once.", min=1)] = Settings.fit_workers,
+    fit_queue: Annotated[int, _flag("fit_queue", "Fits that may wait.", min=0)] = Settings.fit_queue,
+    fit_memory: Annotated[
+        int, _flag("fit_memory", "MiB for a fit's rows, and again for its work.", min=1)
+    ] = Settings.fit_memory,
+    fit_timeout: Annotated[float, _flag("fit_timeout", "Seconds for a fit.", min=0.001)] = Settings.fit_timeout,
+    model_cache: Annotated[int, _flag("model_cache", "MiB of loaded versions.", min=1)] = Settings.model_cache,
+    dataset_cache: Annotated[int, _flag("dataset_cache", "MiB of loaded data sets.", min=1)] = Settings.dataset_cache,
+    drain_timeout: Annotated[
+        float, _flag("drain_timeout", "Seconds for work to end after SIGTERM.", min=0)
+    ] = Settings.drain_timeout,
+    log_level: Annotated[
+        Literal["info", "warning", "error"], _flag("log_level", "The least grave events to log.")
+    ] = "info",
+) -> None:
+    """Run the server until SIGTERM or Ctrl-C."""
+    flags: dict[str, Any] = locals() | {"store": _directory(store)}
+    _serve(Settings(**flags))
+
+
+@app.command()
+def demo(store: Store = "betahat-demo", port: Port = Settings.port, http_port: HttpPort = Settings.http_port) -> None:
+    """Run the server, fit a real clinical data set, predict from it, and keep serving."""
+    _serve(Settings(_directory(store), port=port, http_port=http_port, log_level="warning"), run_demo)
+
+
+@app.command()
+def verify(store: Store = str(Settings.store), as_json: Json = False) -> None:
+    """Check every digest in a store, and replay every version's probe rows. It changes nothing."""
+    from betahat.service import verification
+
+    findings = list(verification.verify(_directory(store)))
+    problems = [finding for finding in findings if finding.problem]
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    else:
+        for finding in problems:
+            print(printable(f"FAILED {finding.kind} {finding.name}: {finding.problem}"))
+        print(f"{len(findings) - len(problems)} sound, {len(problems)} failed (versions, aliases and data sets)")
+    raise typer.Exit(1 if problems else 0)
+
+
+def _directory(store: str) -> Path:
+    if "://" in store:
+        raise Refusal("INVALID_STORE", "--store takes a directory, not an address")
+    return Path(store)
+
+
+def _serve(settings: Settings, on_ready: Callable[[str, str], None] | None = None) -> None:
+    with claim_ports(settings) as http_socket:
+        # The server's imports take most of a second, which the other commands should not pay.
+        import uvloop
+
+        from betahat.api import server
+
+        logs.configure(settings.log_level)
+        uvloop.run(server.serve(settings, http_socket, on_ready))

@@ -1,0 +1,176 @@
+"""The commands that look at the registry and change it."""
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from betahat.cli.options import DEFAULT_ADDRESS, Address, File, Force, Json, Reason, Ref, Sheet, read
+from betahat.cli.output import print_json, print_rows
+from betahat.cli.summary import summary
+from betahat_client import AliasChange, Client, Dataset
+
+app = typer.Typer()
+
+Alias = Annotated[str, typer.Option(help="The alias to move.")]
+Expected = Annotated[str | None, typer.Option(help="Refuse unless the alias points to this version now.")]
+
+
+@app.command()
+def show(ref: Ref, address: Address = DEFAULT_ADDRESS, as_json: Json = False) -> None:
+    """Print a version's summary."""
+    with Client(address) as client:
+        version = client.version(ref)
+    print_json(version) if as_json else print(summary(version))
+
+
+@app.command("list")
+def list_(
+    name: Annotated[str | None, typer.Argument(help="List this model's versions.")] = None,
+    address: Address = DEFAULT_ADDRESS,
+    as_json: Json = False,
+) -> None:
+    """List the models, or one model's versions."""
+    with Client(address) as client:
+        if name is None:
+            models = client.models()
+            rows = [
+                {
+                    "model": model.name,
+                    "versions": model.version_count,
+                    "latest": model.latest_version,
+                    "aliases": ", ".join(f"{alias}={number}" for alias, number in model.aliases.items()),
+                }
+                for model in models
+            ]
+            print_json(models) if as_json else print_rows(rows, "No models yet. Make one with `betahat fit`.")
+            return
+        versions = client.versions(name)
+    rows = [
+        {
+            "version": version.ref,
+            "aliases": ", ".join(version.aliases),
+            "created": _local(version.created),
+            "digest": version.digest[:12],
+            "estimator": version.estimator,
+            "formula": version.formula,
+        }
+        for version in versions
+    ]
+    print_json(versions) if as_json else print_rows(rows, "")
+
+
+@app.command()
+def promote(
+    ref: Ref,
+    alias: Alias = "live",
+    expected: Expected = None,
+    force: Force = False,
+    reason: Reason = "",
+    address: Address = DEFAULT_ADDRESS,
+    as_json: Json = False,
+) -> None:
+    """Point an alias at a version."""
+    with Client(address) as client:
+        _print_change(client.promote(ref, alias=alias, expected=expected, force=force, reason=reason), as_json)
+
+
+@app.command()
+def rollback(
+    name: str,
+    alias: Alias = "live",
+    expected: Expected = None,
+    reason: Reason = "",
+    address: Address = DEFAULT_ADDRESS,
+    as_json: Json = False,
+) -> None:
+    """Undo a model's latest promotion."""
+    with Client(address) as client:
+        _print_change(client.rollback(name, alias=alias, expected=expected, reason=reason), as_json)
+
+
+@app.command()
+def delete(
+    target: Annotated[str, typer.Argument(help="A model (NAME), NAME@NUMBER, NAME@ALIAS, or a data set (@NAME).")],
+    force: Force = False,
+    reason: Reason = "",
+    address: Address = DEFAULT_ADDRESS,
+    as_json: Json = False,
+) -> None:
+    """Erase a model, a version, an alias or a data set. It cannot be undone."""
+    name, at, which = target.partition("@")
+    with Client(address) as client:
+        if not at:
+            client.delete_model(name, force=force, reason=reason)
+        elif not name:
+            client.delete_dataset(which, reason=reason)
+        elif which.isdigit():
+            client.delete_version(target, reason=reason)
+        else:
+            client.delete_alias(name, which, reason=reason)
+    print_json({"deleted": target}) if as_json else print(f"deleted {target}")
+
+
+@app.command()
+def upload(
+    name: str, file: File, sheet: Sheet = None, address: Address = DEFAULT_ADDRESS, as_json: Json = False
+) -> None:
+    """Keep a file's rows on the server. `fit` then takes @NAME in place of a file."""
+    with Client(address) as client:
+        dataset = client.upload(name, read(file, sheet))
+    print_json(dataset) if as_json else _print_datasets([dataset])
+
+
+@app.command()
+def datasets(address: Address = DEFAULT_ADDRESS, as_json: Json = False) -> None:
+    """List the uploaded data sets."""
+    with Client(address) as client:
+        found = client.datasets()
+    print_json(found) if as_json else _print_datasets(found)
+
+
+@app.command()
+def audit(
+    name: Annotated[str, typer.Argument(help="Only this model's changes.")] = "",
+    address: Address = DEFAULT_ADDRESS,
+    as_json: Json = False,
+) -> None:
+    """List the changes made to the store, oldest first."""
+    with Client(address) as client:
+        entries = client.audit(name)
+    rows = [
+        {
+            "time": _local(entry.time),
+            "action": entry.action,
+            "subject": entry.subject,
+            "before": entry.before if "@" in entry.before else entry.before[:12],
+            "after": entry.after if "@" in entry.after else entry.after[:12],
+            "actor": entry.actor,
+            "reason": entry.reason,
+        }
+        for entry in entries
+    ]
+    print_json(entries) if as_json else print_rows(rows, "Nothing has changed yet.")
+
+
+def _local(time: datetime) -> str:
+    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+
+
+def _print_change(change: AliasChange, as_json: bool) -> None:
+    before = f", in place of {change.previous_ref}" if change.previous_ref not in (None, change.ref) else ""
+    print_json(change) if as_json else print(f"{change.alias} is {change.ref}{before}")
+
+
+def _print_datasets(found: list[Dataset]) -> None:
+    rows = [
+        {
+            "data set": one.name,
+            "rows": one.row_count,
+            "columns": one.column_count,
+            "created": _local(one.created),
+            "digest": one.digest[:12],
+        }
+        for one in found
+    ]
+    print_rows(rows, "No data sets. Keep one with `betahat upload`.")

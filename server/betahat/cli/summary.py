@@ -1,0 +1,109 @@
+"""A version's report, laid out as R's `summary`. It knows the usual names, and no estimator."""
+
+import math
+import string
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from betahat.cli.output import grid, number, printable
+from betahat_client import Table, Version
+
+_MOST_ROWS = 200
+_STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
+_HEADINGS = {"term": "", "estimate": "Estimate", "std_error": "Std. Error", "lower": "2.5 %", "upper": "97.5 %"}
+# Each line appears if the report has all of its stats. The rest are listed after.
+_SENTENCES = (
+    "Residual standard error: {sigma} on {df_residual} degrees of freedom",
+    "Multiple R-squared: {r_squared},  Adjusted R-squared: {adj_r_squared}",
+    "F-statistic: {f_statistic} on {df_model} and {df_residual} DF,  p-value: {f_p_value}",
+    "    Null deviance: {null_deviance} on {df_null} degrees of freedom",
+    "Residual deviance: {deviance} on {df_residual} degrees of freedom",
+    "Log-likelihood: {log_likelihood},  AIC: {aic},  BIC: {bic}",
+    "Pearson dispersion: {dispersion}",
+    "Number of Fisher scoring iterations: {iterations}",
+)
+
+
+def summary(version: Version) -> str:
+    paragraphs = [_heading(version)]
+    for name, table in version.tables.items():
+        if all(column.ndim == 1 for column in table.values()) and _adds_something(name, version):
+            paragraphs += _tables(name, table)
+    if tested := [place for place, paragraph in enumerate(paragraphs) if "p-value" in paragraph]:
+        paragraphs[tested[0]] += "\n---\nSignif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
+    paragraphs.append("\n".join(_stats(version.stats)))
+    paragraphs.append("\n".join(textwrap.fill(f"Note: {printable(note)}", 100) for note in version.notes))
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def _heading(version: Version) -> str:
+    chosen = {name: value for name, value in version.params.items() if value is not None and value is not False}
+    params = ", ".join(f"{name}={value}" for name, value in chosen.items() if name != "event")
+    aliases = f" ({', '.join(version.aliases)})" if version.aliases else ""
+    lines = [
+        f"{version.ref}{aliases}  digest {version.digest[:12]}",
+        f"Method:  {version.estimator}({params})",
+        f"Formula: {textwrap.shorten(version.formula, 300, placeholder=' ...')}",
+        f"Rows:    {version.stats['n']:,.0f}" + (f", weighted by {version.weights}" if version.weights else ""),
+    ]
+    if version.event:
+        lines.append(f"Event:   {version.event}, against {next(c for c in version.classes if c != version.event)}")
+    return "\n".join(map(printable, lines))
+
+
+def _adds_something(name: str, version: Version) -> bool:
+    """Where every term is one column, its test only repeats the coefficient's."""
+    table = version.tables[name]
+    return name != "terms" or "df" not in table or bool((table["df"] > 1).any())
+
+
+def _tables(name: str, table: Table) -> Iterator[str]:
+    rows = len(next(iter(table.values()), ()))
+    columns: dict[str, Any] = {heading: values[:_MOST_ROWS].tolist() for heading, values in table.items()}
+    more = f"\n... and {rows - _MOST_ROWS:,} more rows; --json has them all" if rows > _MOST_ROWS else ""
+    ratio = next((heading for heading in columns if heading.endswith("_ratio")), None)
+    ratios = {heading: columns.pop(heading) for heading in list(columns) if ratio and heading.startswith(ratio)}
+    if ratios:
+        columns = {heading: values for heading, values in columns.items() if heading not in ("lower", "upper")}
+    yield f"{printable(name).capitalize()}:\n{_grid(columns)}{more}"
+    if ratio:
+        title = ratio.replace("_", " ").capitalize()
+        shown = {heading: values for heading, values in columns.items() if heading in ("class", "term")}
+        for heading, values in ratios.items():
+            shown[_HEADINGS.get(heading.removeprefix(f"{ratio}_"), title)] = [number(value) for value in values]
+        yield f"{title}s:\n{_grid(shown, right=[title, '2.5 %', '97.5 %'])}"
+
+
+def _grid(columns: dict[str, Any], right: Sequence[str] = ()) -> str:
+    shown: dict[str, Any] = {}
+    for heading, values in columns.items():
+        if heading == "p_value":
+            shown["p-value"] = list(map(_p_value, values))
+            shown[" "] = [next((stars for limit, stars in _STARS if value < limit), "") for value in values]
+        elif heading in ("statistic", "vif"):
+            shown["Statistic" if heading == "statistic" else "VIF"] = [
+                "" if math.isnan(value) else f"{value:.3f}" if abs(value) < 1e6 else number(value) for value in values
+            ]
+        else:
+            shown[_HEADINGS.get(heading, heading)] = values
+    return grid(shown, right=["p-value", "Statistic", "VIF", *right])
+
+
+def _p_value(value: float) -> str:
+    return "< 2e-16" if value < 2e-16 else number(value, 3)
+
+
+def _stats(stats: dict[str, float]) -> Iterator[str]:
+    texts = {name: (_p_value if name.endswith("p_value") else _stat)(value) for name, value in stats.items()}
+    unsaid = {name: text for name, text in texts.items() if text != "NA" and name not in ("n", "n_dropped")}
+    for sentence in _SENTENCES:
+        names = [name for _, name, _, _ in string.Formatter().parse(sentence) if name]
+        if all(texts.get(name, "NA") != "NA" for name in names):
+            yield sentence.format_map(texts)
+            unsaid = {name: text for name, text in unsaid.items() if name not in names}
+    yield from textwrap.wrap(printable(",  ".join(f"{name}: {text}" for name, text in unsaid.items())), 100)
+
+
+def _stat(value: float) -> str:
+    return number(value, 5)
