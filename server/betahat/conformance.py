@@ -45,6 +45,7 @@ class Subject:
         rows = training if isinstance(training, Frame) else Frame.of(training or self.training)
         return fit(FitSpec(self.estimator, self.formula, self.params, weights), rows, self.catalogue)
 
+    @np.errstate(all="ignore")
     def answers(self, manifest: Manifest, new: Columns | Frame | None = None) -> dict[str, Any]:
         """Every column that the model can give."""
         predictor = Predictor(manifest.fitted, self.catalogue)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from betahat.numerics.arrays import EPSILON
+from betahat.numerics.blocks import row_products
 from betahat.numerics.least_squares import Basis
 from betahat.plugin import Flag, Matrix, Rows, State, Vector, listed
 
@@ -38,7 +39,7 @@ class _Affine:
         self._constant = np.asarray(weights[0] if state["far"] else weights[0] - state["centre"] @ self._slopes)
 
     def __call__(self, matrix: Matrix) -> Matrix:
-        values: Matrix = (matrix if self._centre is None else matrix - self._centre).dot(self._slopes)
+        values = row_products(matrix if self._centre is None else matrix - self._centre, self._slopes)
         values += self._constant
         return values
 

@@ -40,12 +40,12 @@ class Decoded(NamedTuple):
 
 
 def decode(table: Table, max_columns: int = 1 << 31) -> Decoded:
+    columns = table.columns
     names: list[str] = []
     widths: list[int] = []
     pieces: list[bytes] = []
     texts: dict[str, Texts] = {}
     rows, packed = -1, False
-    columns = table.columns
     _check_size(len(columns), max_columns)
     for column in columns:
         # One call, where asking for each field in turn would cost more than the rest of a small prediction.

@@ -53,8 +53,11 @@ class Meter:
         self._time_ok = metrics.call_seconds.labels(method, "OK").observe
 
     def succeeded(self, began: float) -> None:
+        self._metrics.soon(self._record_ok, time.perf_counter() - began)
+
+    def _record_ok(self, seconds: float) -> None:
         self._count_ok()
-        self._time_ok(time.perf_counter() - began)
+        self._time_ok(seconds)
 
     def log(self, began: float, code: str, level: int = logging.INFO, **fields: object) -> None:
         logs.event(

@@ -1,19 +1,23 @@
 """PredictionService. It is the hot path, so it does its own accounting and logs only failures."""
 
 import asyncio
+import functools
 import math
 import time
+from dataclasses import dataclass
 
 import grpc
 
 from betahat.api.calls import Context, Handler, Meter, Router, parse
+from betahat.api.moulds import Asked, ReplyMoulds, RequestMoulds, serialize
 from betahat.api.tables import to_frame
+from betahat.design.frame import Frame
 from betahat.errors import Refusal
-from betahat.modeling.prediction import Answers, Options
+from betahat.modeling.prediction import Options
 from betahat.plugin import Interval
+from betahat.service.metrics import Metrics
 from betahat.service.service import Service
 from betahat.service.serving import Served
-from betahat_wire import table as codec
 from betahat_wire.v1 import prediction_pb2 as pb
 
 _INTERVALS: dict[int, Interval | None] = {
@@ -25,56 +29,84 @@ _SKIPS: dict[int, bool] = {pb.ON_INVALID_UNSPECIFIED: False, pb.ON_INVALID_FAIL:
 _DEFAULTS = Options()
 
 
+class _Channel:
+    """What differs between the unary call and the stream."""
+
+    def __init__(self, method: str, streamed: bool, metrics: Metrics) -> None:
+        self.streamed = streamed
+        self.meter = Meter(method, metrics)
+        self.requests, self.replies = RequestMoulds(streamed), ReplyMoulds(streamed)
+
+
+@dataclass(slots=True)
+class _Position:
+    """Where a stream has got to, for a message that continues the one before."""
+
+    served: Served | None = None
+    options: Options = _DEFAULTS
+    next_row: int = 1
+
+
 class Prediction:
     def __init__(self, service: Service, router: Router) -> None:
-        self._resolve, self._router = service.serving.resolve, router
-        self._unary, self._stream = Meter("Predict", service.metrics), Meter("PredictStream", service.metrics)
+        self._serving, self._join, self._router = service.serving, service.batcher.join, router
+        self._unary = _Channel("Predict", False, service.metrics)
+        self._stream = _Channel("PredictStream", True, service.metrics)
 
     def handlers(self) -> dict[str, Handler]:
         return {
-            "Predict": grpc.unary_unary_rpc_method_handler(self._predict),
+            "Predict": grpc.unary_unary_rpc_method_handler(functools.partial(self._answer, self._unary, None)),
             "PredictStream": grpc.stream_stream_rpc_method_handler(self._predict_stream),
         }
 
-    async def _predict(self, content: bytes, context: Context) -> bytes:
+    async def _predict_stream(self, _: object, context: Context) -> None:
+        position = _Position()
+        while isinstance(content := await context.read(), bytes):
+            await context.write(await self._answer(self._stream, position, content, context))
+
+    async def _answer(self, channel: _Channel, position: _Position | None, content: bytes, context: Context) -> bytes:
         began = time.perf_counter()
         self._router.calls_in_progress += 1
         try:
-            request = parse(pb.PredictRequest, content)
-            served = await self._resolve(request.model, request.expected_digest)
-            frame, packed = to_frame(request.rows)
-            response = pb.PredictResponse()
-            _fill(response, served, await served.predict(frame, _options(request)), packed)
-            reply = response.SerializeToString()
+            request = None
+            if known := channel.requests.read(content):
+                asked, frame = known
+            else:
+                request, asked, frame = _read(content, channel.streamed)
+            model, digest, options, packed = asked
+            rows, first_row = len(frame.numbers), 1
+            if position and position.served and not model:
+                if digest or options is not _DEFAULTS:
+                    raise Refusal(
+                        "INVALID_OPTION", "a request with no `model` continues the last, so it takes only `rows`"
+                    )
+                served, options, first_row = position.served, position.options, position.next_row
+            else:
+                served = self._serving.at_hand(model, digest) or await self._serving.resolve(model, digest)
+            if position:
+                position.served, position.options, position.next_row = served, options, first_row + rows
+
+            if rows == 1:
+                batch = self._join(served, frame, options)
+                share = await batch if batch else None
+                answers, row = share or (await served.predict(frame, options, first_row), 0)
+                reply = channel.replies.write(served, answers, row, packed)
+                if request:
+                    channel.requests.learn(content, request, asked, frame, served)
+            else:
+                reply = serialize(served, await served.predict(frame, options, first_row), packed, channel.streamed)
         except (Exception, asyncio.CancelledError) as error:
-            await self._unary.failed(began, error, context)
+            await channel.meter.failed(began, error, context)
         finally:
             self._router.calls_in_progress -= 1
-        self._unary.succeeded(began)
+        channel.meter.succeeded(began)
         return reply
 
-    async def _predict_stream(self, _: object, context: Context) -> None:
-        served, options, next_row = None, _DEFAULTS, 1
-        while isinstance(content := await context.read(), bytes):
-            began = time.perf_counter()
-            try:
-                request = parse(pb.PredictStreamRequest, content).request
-                if request.model or served is None:
-                    served = await self._resolve(request.model, request.expected_digest)
-                    options, next_row = _options(request), 1
-                elif len(request.ListFields()) > 1:
-                    raise Refusal(
-                        "INVALID_OPTION", "a request with no `model` continues the last: it takes only `rows`"
-                    )
-                frame, packed = to_frame(request.rows)
-                response = pb.PredictStreamResponse()
-                _fill(response.response, served, await served.predict(frame, options, next_row), packed)
-                next_row += len(frame.numbers)
-                reply = response.SerializeToString()
-            except (Exception, asyncio.CancelledError) as error:
-                await self._stream.failed(began, error, context)
-            self._stream.succeeded(began)
-            await context.write(reply)
+
+def _read(content: bytes, streamed: bool) -> tuple[pb.PredictRequest, Asked, Frame]:
+    request = parse(pb.PredictStreamRequest, content).request if streamed else parse(pb.PredictRequest, content)
+    frame, packed = to_frame(request.rows)
+    return request, Asked(request.model, request.expected_digest, _options(request), packed), frame
 
 
 def _options(request: pb.PredictRequest) -> Options:
@@ -91,8 +123,3 @@ def _options(request: pb.PredictRequest) -> Options:
         if costs
         else None,
     )
-
-
-def _fill(response: pb.PredictResponse, served: Served, answers: Answers, packed: bool) -> None:
-    response.ref, response.digest, response.event = served.ref, served.digest, served.event
-    (codec.write_packed if packed else codec.write_plain)(response.predictions, answers.columns())

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 import grpc
+import numpy as np
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
@@ -20,6 +21,7 @@ from betahat.api.prediction import Prediction
 from betahat.api.registry import Registry
 from betahat.api.training import Training
 from betahat.errors import Refusal
+from betahat.numerics.blocks import keep_freed_memory
 from betahat.service.service import Service
 from betahat.service.settings import Settings
 from betahat_wire.v1 import registry_pb2, training_pb2
@@ -46,7 +48,9 @@ async def serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     # A prediction waits this long for a thread that is running Python. The default is 5 ms.
-    sys.setswitchinterval(0.0002)
+    sys.setswitchinterval(0.00001)
+    keep_freed_memory()
+    np.seterr(all="ignore")  # for every call, since tasks and their threads inherit it
 
     service = Service(settings)
     router, checks = Router(service.metrics), health.aio.HealthServicer()

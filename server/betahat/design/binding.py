@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betahat.design.frame import Frame, Layout, Texts, as_slice
-from betahat.design.levels import NUMBER, group_digest, numbers_as_texts, recode
+from betahat.design.frame import Frame, Layout, Texts, as_slice, recode
+from betahat.design.levels import NUMBER, group_digest, numbers_as_texts
 from betahat.design.recipe import Category, Inputs
 from betahat.design.verdicts import REFUSED, Verdicts
 from betahat.errors import Refusal, listed, quoted
@@ -35,6 +35,7 @@ class Binding:
         target = Layout(inputs.names, inputs.widths)
         numeric = [name for name in inputs.names if layout.width.get(name)]
         self._source = as_slice(layout.positions(numeric))
+        self._as_sent = numeric == [name for name in layout.names if layout.width[name]]
         self._target = target.positions(numeric)
         self._as_text = [(name, target.start[name]) for name in inputs.names if layout.width.get(name) == 0]
 
@@ -43,13 +44,15 @@ class Binding:
         if self.absence:
             verdicts.mark(REFUSED, np.ones(verdicts.rows, bool), "UNKNOWN_COLUMN", self.absence)
             return np.zeros((verdicts.rows, self._width)), [np.zeros(verdicts.rows, np.int32)] * len(self._categories)
-        numbers = frame.numbers[:, self._source]
+        numbers = frame.numbers if self._as_sent else frame.numbers[:, self._source]
         if self._as_text:
             whole = np.empty((verdicts.rows, self._width), order="F")
             whole[:, self._target] = numbers
             for name, position in self._as_text:
                 whole[:, position] = _read_numbers(name, frame.texts[name], verdicts)
             numbers = whole
+        if not self._categories:
+            return numbers, []
         return numbers, [self._codes(category, known, frame, verdicts) for category, known in self._categories]
 
     def _codes(self, category: Category, known: dict[str, int], frame: Frame, verdicts: Verdicts) -> Codes:

@@ -111,7 +111,8 @@ def pair_codes(outer: Codes | Indices, inner: Codes, inner_levels: int) -> Indic
 def compile_variable(variable: Variable, categories: Sequence[Category], catalogue: Catalogue) -> Step:
     if variable.kind == "columns":
         columns = as_slice(variable.positions)
-        return lambda numbers, codes, verdicts: numbers[:, columns]
+        everything = columns.stop if isinstance(columns, slice) and columns.start == 0 else -1
+        return lambda numbers, codes, verdicts: numbers if numbers.shape[1] == everything else numbers[:, columns]
     if variable.kind == "indicators":
         category = variable.category
         levels = np.arange(variable.first, len(categories[category].levels), dtype=np.int32)[:, None]

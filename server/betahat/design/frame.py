@@ -31,6 +31,13 @@ class Frame(NamedTuple):
         numbers = np.column_stack(arrays).astype(float) if arrays else np.empty((rows, 0))
         return cls(tuple(columns), tuple(widths), numbers, texts)
 
+    @classmethod
+    def stack(cls, frames: Sequence["Frame"]) -> "Frame":
+        """The rows of frames that have the same columns."""
+        first = frames[0]
+        texts = {name: join_texts([frame.texts[name] for frame in frames]) for name in first.texts}
+        return cls(first.names, first.widths, np.concatenate([frame.numbers for frame in frames]), texts)
+
     def take(self, rows: slice | Indices) -> "Frame":
         texts = {name: (levels, codes[rows]) for name, (levels, codes) in self.texts.items()}
         return Frame(self.names, self.widths, self.numbers[rows], texts)
@@ -61,6 +68,17 @@ class Layout:
         starts = np.array([self.start[name] for name in names], np.intp)
         widths = np.array([self.width[name] for name in names], np.intp)
         return np.asarray(np.arange(widths.sum()) + np.repeat(starts - (widths.cumsum() - widths), widths))
+
+
+def recode(codes: Codes, positions: Sequence[int]) -> Codes:
+    """Gives each level its new position. A missing value stays -1."""
+    return np.array([*positions, -1], np.int32)[codes]
+
+
+def join_texts(parts: Sequence[Texts]) -> Texts:
+    places: dict[str, int] = {}
+    pieces = [recode(codes, [places.setdefault(level, len(places)) for level in levels]) for levels, codes in parts]
+    return list(places), np.concatenate(pieces)
 
 
 def as_slice(positions: Indices) -> slice | Indices:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betahat.design.frame import Texts
+from betahat.design.frame import Texts, recode
 from betahat.errors import Refusal, quoted
 from betahat.numerics.arrays import Codes, Vector
 
@@ -32,11 +32,6 @@ def numbers_as_texts(values: Vector) -> Texts:
 def group_digest(column: str, level: str) -> str:
     """Stands for a subject's id, so that a version does not hold it in the clear."""
     return hashlib.sha256(f"{len(column)}:{column}{level}".encode()).hexdigest()[:32]
-
-
-def recode(codes: Codes, positions: Sequence[int]) -> Codes:
-    """Gives each level its new position. A missing value stays -1."""
-    return np.array([*positions, -1], np.int32)[codes]
 
 
 def used_levels(levels: Sequence[str], codes: Codes, keep_order: bool) -> tuple[list[str], Codes]:

@@ -17,8 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat import limits
-from betahat.design.frame import Frame, Layout
-from betahat.design.levels import recode
+from betahat.design.frame import Frame, Layout, recode
 from betahat.errors import Refusal, quoted
 
 _CHUNK_BYTES = 4 << 20

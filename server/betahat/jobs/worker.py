@@ -18,6 +18,7 @@ from betahat.jobs.messages import Failure, Progress, Task
 from betahat.jobs.shared_frame import map_frame
 from betahat.modeling import fitting
 from betahat.modeling.manifest import Artifact, manifest_adapter
+from betahat.numerics.blocks import keep_freed_memory
 from betahat.plugin.catalogue import Catalogue, load_catalogue
 
 _PROGRESS_SECONDS = 0.1
@@ -32,6 +33,7 @@ def main(descriptor: int) -> None:
     warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     threading.Thread(target=_exit_with_the_server, daemon=True).start()
+    keep_freed_memory()
     catalogue = load_catalogue()
     manifest_adapter()
     connection = Connection(descriptor)

@@ -12,6 +12,8 @@ from betahat.numerics.arrays import Codes, Matrix, Vector
 
 # The loss for each pair of a true and a predicted class.
 Costs = Mapping[tuple[str, str], float]
+# An array, since NumPy is slow to convert a Python float.
+_ONE = np.array(1.0)
 
 
 class Decider:
@@ -35,7 +37,7 @@ class Decider:
             columns = {f"score[{name}]": score for name, score in zip(self._classes, scores.T, strict=True)}
         elif self._event is not None:
             mean = arrays["mean"]
-            first, second = (1.0 - mean, mean) if self._event else (mean, 1.0 - mean)
+            first, second = (_ONE - mean, mean) if self._event else (mean, _ONE - mean)
             labels = second > first
             columns = {self._probabilities[0]: first, self._probabilities[1]: second}
         if costs:

@@ -1,7 +1,10 @@
 """Where the training rows lay, and so which new rows are extrapolations."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from operator import le
 
 import numpy as np
 from scipy import special
@@ -32,13 +35,18 @@ class Distance:
     variances: Vector
     leftover_variance: float
 
+    @cached_property
+    def centre_scores(self) -> Vector:
+        return self.centre @ self.axes
+
     def of(self, numbers: Matrix) -> Vector:
-        centred = numbers - self.centre
-        scores = centred @ self.axes
-        distances: Vector = np.vecdot(scores, scores)
+        # Centring after the product saves a pass. A threshold does not need the digits that it may cost.
+        scores = self.axes.T @ numbers.T
+        scores -= self.centre_scores[:, None]
+        distances: Vector = np.einsum("ij,ij->j", scores, scores)
         if len(self.inverse_scales):
-            centred *= self.inverse_scales
-            leftover = np.einsum("ij,ij->i", centred, centred) - scores**2 @ self.variances
+            standardised = (numbers - self.centre) * self.inverse_scales
+            leftover = np.einsum("ij,ij->i", standardised, standardised) - self.variances @ scores**2
             distances += np.maximum(leftover, 0) / self.leftover_variance
         return distances
 
@@ -56,10 +64,13 @@ class Domain:
 
     def screen(self, numbers: Matrix, names: Sequence[str], verdicts: Verdicts) -> Matrix:
         """Marks the rows that are unusable or unusual, and returns the numbers with unusable ones replaced."""
+        if len(numbers) == 1 and self._surely_holds(numbers):
+            return numbers
         inside = numbers >= self.lower_fence
         inside &= numbers <= self.upper_fence
         if np.count_nonzero(inside) < inside.size:
-            if not -limits.MAGNITUDE <= numbers.min() <= numbers.max() <= limits.MAGNITUDE:
+            outside = numbers[~np.logical_and.reduce(inside, axis=1)]
+            if not np.abs(outside).max() <= limits.MAGNITUDE:
                 numbers = np.where(verdicts.refuse_unusable(numbers, names), self.minimum, numbers)
             verdicts.mark_cells(
                 EXTRAPOLATED,
@@ -74,6 +85,25 @@ class Domain:
             far = self.distance.of(numbers[:, : len(self.distance.centre)]) > self.farthest
             verdicts.mark(EXTRAPOLATED, far, "", "taken together, the values are unlike those of the training rows")
         return numbers
+
+    @cached_property
+    def _surely_holds(self) -> Callable[[Matrix], bool]:
+        """Passes one ordinary row with next to no calls into NumPy, each of which costs more than its arithmetic."""
+        distance = self.distance
+        if len(self.minimum) > _MOST_COMPONENTS or (distance and len(distance.inverse_scales)):
+            return lambda row: False
+        lower, upper = self.lower_fence.tolist(), self.upper_fence.tolist()
+        axes, middle, radius = np.empty((0, 0)), [], 0.999 * math.sqrt(self.farthest)
+        if distance:
+            axes = np.pad(distance.axes, [(0, len(lower) - len(distance.axes)), (0, 0)])
+            middle = distance.centre_scores.tolist()
+
+        def holds(row: Matrix) -> bool:
+            values = row.tolist()[0]
+            inside = all(map(le, lower, values)) and all(map(le, values, upper))
+            return inside and (not middle or math.dist(row.dot(axes).tolist()[0], middle) < radius)
+
+        return holds
 
 
 def learn_domain(inputs: Gathered, predictors: int) -> Domain:

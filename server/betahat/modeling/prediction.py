@@ -1,15 +1,15 @@
 """A fitted model, ready to answer."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from betahat import limits
 from betahat.design.binding import Binding
 from betahat.design.encoding import Encoder
-from betahat.design.frame import Frame, Layout, Texts, cell_names
-from betahat.design.levels import recode
+from betahat.design.frame import Frame, Layout, Texts, cell_names, join_texts
 from betahat.design.verdicts import REFUSED, STATUSES, Verdicts
 from betahat.errors import Refusal, listed, quoted
 from betahat.modeling.decision import Costs, Decider
@@ -36,6 +36,17 @@ class Answers(NamedTuple):
     status: Codes | None  # positions in STATUSES; None if every row is ok
     reasons: Texts | None
 
+    def row(self, row: int) -> "Answers":
+        """That row's answers, with nothing left of the others'."""
+        one = slice(row, row + 1)
+        return Answers(
+            1,
+            self.labels and (self.labels[0], self.labels[1][one]),
+            {name: values[one] for name, values in self.numbers.items()},
+            None if self.status is None else self.status[one],
+            self.reasons and ([self.reasons[0][self.reasons[1][row]]], np.zeros(1, np.int32)),
+        )
+
     def columns(self) -> dict[str, Vector | Texts]:
         zeros = np.zeros(self.rows, np.int32)
         return {
@@ -47,6 +58,8 @@ class Answers(NamedTuple):
 
 
 class Predictor:
+    """It judges results, not floating-point warnings: run it with those turned off."""
+
     def __init__(self, fitted: Fitted, catalogue: Catalogue) -> None:
         self._estimator = catalogue.estimator(fitted.estimator)
         state = fitted.state
@@ -57,6 +70,7 @@ class Predictor:
         inputs = fitted.recipe.inputs
         self._cells = cell_names(inputs.names, inputs.widths)
         self._level_codes = [{level: code for code, level in enumerate(one.levels)} for one in inputs.categories]
+        self._levels = {one.name: set(one.levels) for one in inputs.categories if not one.is_group}
         self._bindings: dict[tuple[tuple[str, ...], tuple[int, ...]], Binding] = {}
         self._encoder = Encoder(fitted.recipe, catalogue)
         self._decider = Decider(fitted.recipe.outcome)
@@ -72,6 +86,10 @@ class Predictor:
         per_row = self._width * (1 + self._width // 16 if options.interval else 1) + self._kept_numbers
         return rows * per_row + 2000 * len(self.recipe.products)
 
+    def knows(self, texts: Mapping[str, Texts]) -> bool:
+        """Whether all this text is levels of the model's own categories."""
+        return all(set(levels) <= self._levels.get(name, set()) for name, (levels, _) in texts.items())
+
     def predict(self, frame: Frame, options: Options, first_row: int = 1) -> Answers:
         if options.interval:
             self._check_interval(options)
@@ -80,26 +98,23 @@ class Predictor:
         if binding.absence and not options.skip_invalid:
             raise Refusal("UNKNOWN_COLUMN", binding.absence)
         rows = len(frame.numbers)
-        if rows * self._width <= _BLOCK_CELLS:
-            return self._predict_block(binding, frame, options, first_row)
-        limits.check(rows, limits.PREDICTION_ROWS, "rows in one request")
-        limits.check(rows * len(self._classes), limits.PREDICTION_CELLS, "rows times classes in one request")
-        step = -(-_BLOCK_CELLS // self._width)
-        return _join(
-            [
-                self._predict_block(binding, frame.take(slice(start, start + step)), options, first_row + start)
-                for start in range(0, rows, step)
-            ]
-        )
-
-    def _predict_block(self, binding: Binding, frame: Frame, options: Options, first_row: int) -> Answers:
-        verdicts = Verdicts(len(frame.numbers))
-        answers = self.answer(*binding.gather(frame, verdicts), verdicts, options)
+        if rows > 1 and rows * self._width > _BLOCK_CELLS:
+            return self._predict_in_blocks(frame, options, first_row)
+        verdicts = Verdicts(rows)
+        numbers, codes = binding.gather(frame, verdicts)
+        answers = self.answer(numbers, codes, verdicts, options)
         if answers.status is not None and not options.skip_invalid:
             verdicts.raise_refusal(lambda row: first_row + row, "; to serve the other rows, set on_invalid to skip")
         return answers
 
-    @np.errstate(all="ignore")
+    def _predict_in_blocks(self, frame: Frame, options: Options, first_row: int) -> Answers:
+        rows = len(frame.numbers)
+        limits.check(rows, limits.PREDICTION_ROWS, "rows in one request")
+        limits.check(rows * len(self._classes), limits.PREDICTION_CELLS, "rows times classes in one request")
+        step = max(_BLOCK_CELLS // self._width, 1)
+        starts = range(0, rows, step)
+        return _join([self.predict(frame.take(slice(row, row + step)), options, first_row + row) for row in starts])
+
     def answer(self, numbers: Matrix, codes: Sequence[Codes], verdicts: Verdicts, options: Options) -> Answers:
         """Predicts from inputs that are already gathered."""
         rows = self._encoder.encode(self._domain.screen(numbers, self._cells, verdicts), codes, verdicts)
@@ -110,6 +125,8 @@ class Predictor:
         for name, values in prediction.columns.items():
             if len(values) != verdicts.rows or values.dtype.char != "d":
                 raise TypeError(f"{name} is not an array of 64-bit floats with a row for each row")
+            if values.size == 1 and math.isfinite(values.item()):
+                continue
             # An interval may be open at one end.
             sound = values == values if name in ("lower", "upper") else np.isfinite(values)
             if np.count_nonzero(sound) < sound.size:
@@ -151,12 +168,7 @@ def _join(parts: Sequence[Answers]) -> Answers:
     tables = [part.columns() for part in parts]
 
     def texts(name: str) -> Texts:
-        places: dict[str, int] = {}
-        pieces = [
-            recode(codes, [places.setdefault(level, len(places)) for level in levels])
-            for levels, codes in (table[name] for table in tables)
-        ]
-        return list(places), np.concatenate(pieces)
+        return join_texts([cast("Texts", table[name]) for table in tables])
 
     return Answers(
         sum(part.rows for part in parts),

@@ -6,7 +6,8 @@ from betahat.design.verdicts import Verdicts
 from betahat.errors import Refusal, quoted
 from betahat.modeling.manifest import Fitted, Manifest, Probes
 from betahat.modeling.prediction import Options, Predictor
-from betahat.numerics.arrays import Codes, Matrix, Vector
+from betahat.numerics.arrays import Codes, Indices, Matrix, Vector
+from betahat.numerics.blocks import EXACT_BATCH_ROWS
 from betahat.plugin.catalogue import Catalogue
 
 # Of the largest finite answer in a column. Another BLAS or processor moves the last few digits.
@@ -48,6 +49,20 @@ def load_checked(manifest: Manifest, catalogue: Catalogue) -> Predictor:
     return predictor
 
 
+def batches_exactly(predictor: Predictor, probes: Probes) -> bool:
+    """Whether each probe gets the same bits alone as among others. BLAS, used plainly, does not promise it."""
+
+    def answers(rows: Indices) -> Matrix:
+        found = _answers(predictor, probes.numbers[rows], [codes[rows] for codes in probes.codes])
+        return np.array([*found.values()])
+
+    rows = np.arange(len(_REACH))
+    alone = np.hstack([answers(row) for row in rows[:, None]])
+    batches = (np.resize(rows[::-1], size) for size in (2, 7, EXACT_BATCH_ROWS))
+    return all(np.array_equal(answers(batch), alone[:, batch], equal_nan=True) for batch in batches)
+
+
+@np.errstate(all="ignore")
 def _answers(predictor: Predictor, numbers: Matrix, codes: list[Codes]) -> dict[str, Vector]:
     answers = {}
     for interval in (None, *predictor.intervals):

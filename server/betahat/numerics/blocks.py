@@ -12,12 +12,32 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
+
 from betahat.numerics.arrays import Matrix
 
 T = TypeVar("T")
 
+# Up to this many rows, `row_products` gives a row the same bits as it gets alone.
+EXACT_BATCH_ROWS = 32
 _BLOCK_CELLS = 1 << 16
 _STRIPES = 8
+
+
+def row_products(matrix: Matrix, weights: Matrix) -> Matrix:
+    """`matrix @ weights`, for predictions. BLAS would round each row according to the size of its batch."""
+    if not 1 < len(matrix) <= EXACT_BATCH_ROWS:
+        return matrix.dot(weights)
+    product: Matrix = (np.vecdot if weights.ndim == 1 else np.vecmat)(np.ascontiguousarray(matrix), weights)
+    return product
+
+
+def keep_freed_memory() -> None:
+    """Call it once in a process. Otherwise each large temporary array costs more in page faults than in arithmetic.
+
+    glibc hands large blocks straight back to the kernel, until it has seen a larger one freed.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def cores() -> int:

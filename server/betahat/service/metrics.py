@@ -1,5 +1,8 @@
 """Prometheus metrics. No label holds a value, or a name that a caller could make up."""
 
+import asyncio
+from collections.abc import Callable
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
 _CALL_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)
@@ -11,6 +14,8 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        self._loop = asyncio.get_running_loop()
+        self._postponed: list[tuple[Callable[[float], None], float]] = []
 
         def counter(name: str, help: str, *labels: str) -> Counter:
             return Counter(f"betahat_{name}", help, labels, registry=registry)
@@ -35,3 +40,14 @@ class Metrics:
         self.cache_evictions = counter("cache_evictions", "Entries dropped for room.", "cache")
         self.load_failures = counter("version_load_failures", "Versions refused on loading.", "reason")
         self.plugins = gauge("plugins", "Plugins found at start-up: `loaded` or `skipped`.", "state")
+
+    def soon(self, record: Callable[[float], None], value: float) -> None:
+        """Records on the event loop's next turn, by when the caller has its reply."""
+        if not self._postponed:
+            self._loop.call_soon(self._catch_up)
+        self._postponed.append((record, value))
+
+    def _catch_up(self) -> None:
+        postponed, self._postponed = self._postponed, []
+        for record, value in postponed:
+            record(value)

@@ -6,6 +6,7 @@ from betahat import logs
 from betahat.modeling.manifest import manifest_adapter
 from betahat.plugin.catalogue import load_catalogue
 from betahat.registry.database import Database
+from betahat.service.batching import Batcher
 from betahat.service.browsing import Browsing
 from betahat.service.datasets import Datasets
 from betahat.service.intake import Intake
@@ -32,6 +33,7 @@ class Service:
         intake = Intake(settings)
         self.browsing = Browsing(store)
         self.serving = Serving(store, catalogue, metrics, settings.model_cache << 20)
+        self.batcher = Batcher()
         self.releases = Releases(store, self.serving)
         self.datasets = Datasets(store, intake, metrics, settings.dataset_cache << 20)
         self.training = Training(settings, catalogue, metrics, store, intake, self.datasets, self.releases)

@@ -4,10 +4,9 @@ import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
-from prometheus_client import Counter
 
 from betahat import logs
 from betahat.design.frame import Frame
@@ -15,7 +14,9 @@ from betahat.design.verdicts import OK, STATUSES
 from betahat.errors import Refusal, quoted
 from betahat.modeling.manifest import Artifact, unpack
 from betahat.modeling.prediction import Answers, Options
-from betahat.modeling.probes import load_checked
+from betahat.modeling.probes import batches_exactly, load_checked
+from betahat.numerics.arrays import Codes
+from betahat.numerics.blocks import EXACT_BATCH_ROWS
 from betahat.plugin.catalogue import Catalogue
 from betahat.registry import aliases, versions
 from betahat.registry.aliases import Alias
@@ -53,22 +54,33 @@ class Served:
         # Parsed text, and the plans made from it, take far more room than the JSON did.
         self.size = len(artifact.arrays) + 20 * len(artifact.manifest)
         self._metrics = metrics
+        self._row_is_cheap = self.predictor.cost(1, Options("confidence")) <= _LOOP_CELLS
 
     @functools.cached_property
-    def _rows(self) -> list[Counter]:
-        return [self._metrics.rows.labels(self.model, self.number, status) for status in STATUSES]
+    def _count_rows(self) -> list[Callable[[float], None]]:
+        return [self._metrics.rows.labels(self.model, self.number, status).inc for status in STATUSES]
+
+    @functools.cached_property
+    def batches_exactly(self) -> bool:
+        """Whether a small batch is cheap, and gives each row the same bits as it gets alone."""
+        cheap = self.predictor.cost(EXACT_BATCH_ROWS, Options("confidence")) <= 4 * _LOOP_CELLS
+        return cheap and batches_exactly(self.predictor, self.manifest.probes)
 
     async def predict(self, frame: Frame, options: Options, first_row: int = 1) -> Answers:
-        if self.predictor.cost(len(frame.numbers), options) <= _LOOP_CELLS:
+        rows = len(frame.numbers)
+        if (rows == 1 and self._row_is_cheap) or self.predictor.cost(rows, options) <= _LOOP_CELLS:
             answers = self.predictor.predict(frame, options, first_row)
         else:
             answers = await asyncio.to_thread(self.predictor.predict, frame, options, first_row)
-        if answers.status is None:
-            self._rows[OK].inc(answers.rows)
-        else:
-            for counter, count in zip(self._rows, np.bincount(answers.status).tolist(), strict=False):
-                counter.inc(count)
+        self.count(answers.rows, answers.status)
         return answers
+
+    def count(self, rows: int, status: Codes | None) -> None:
+        if status is None:
+            self._metrics.soon(self._count_rows[OK], rows)
+        else:
+            for add, count in zip(self._count_rows, np.bincount(status).tolist(), strict=False):
+                self._metrics.soon(add, count)
 
 
 class Serving:
@@ -82,9 +94,15 @@ class Serving:
             for alias in aliases.every(connection):
                 self.point(alias)
 
+    def at_hand(self, ref: str, expected_digest: str = "") -> Served | None:
+        """What `resolve` would return, if that takes no loading and ends in no refusal."""
+        version, digest = self._aliases.get(ref) or (ref, "")
+        served = self._cache.peek(version)
+        return served if served and digest in ("", served.digest) and expected_digest in ("", served.digest) else None
+
     async def resolve(self, ref: str, expected_digest: str = "") -> Served:
         version, digest = self._aliases.get(ref) or (ref, "")
-        served = self._cache.peek(version) or await asyncio.to_thread(self.load, version)
+        served = await asyncio.to_thread(self.load, version)
         if digest and digest != served.digest:
             raise Refusal("ALIAS_DAMAGED", f"the stored alias {quoted(ref)} is damaged; promote again", "DATA_LOSS")
         if expected_digest and expected_digest != served.digest:

@@ -1,0 +1,31 @@
+"""The floor: grpc.aio on uvloop, reading each request and answering with a constant."""
+
+import sys
+
+import grpc
+import uvloop
+
+
+async def answer(request, context):
+    return b"ok"
+
+
+async def answer_stream(requests, context):
+    while await context.read() is not grpc.aio.EOF:
+        await context.write(b"ok")
+
+
+async def main(port):
+    server = grpc.aio.server()
+    handlers = {
+        "Call": grpc.unary_unary_rpc_method_handler(answer),
+        "Stream": grpc.stream_stream_rpc_method_handler(answer_stream),
+    }
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Floor", handlers)])
+    server.add_insecure_port(f"127.0.0.1:{port}")
+    await server.start()
+    await server.wait_for_termination()
+
+
+if __name__ == "__main__":
+    uvloop.run(main(sys.argv[1]))
