@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import signal
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from multiprocessing.reduction import send_handle
 from betahat import logs
 from betahat.errors import Refusal
 from betahat.jobs.messages import Failure, Progress, Task
+from betahat.jobs.priority import lower_priority
 from betahat.jobs.shared_frame import SharedFrame
 from betahat.modeling.manifest import Artifact
 
@@ -31,11 +31,7 @@ class _Worker:
                 pass_fds=[theirs.fileno()],
                 process_group=0,
             )
-        # So that a prediction never waits for a core that a fit is using.
-        if sys.platform == "linux":
-            os.sched_setscheduler(self.process.pid, os.SCHED_IDLE, os.sched_param(0))
-        else:
-            os.setpriority(os.PRIO_PROCESS, self.process.pid, 19)
+        lower_priority(self.process.pid)
 
     def run(self, task: Task, rows: SharedFrame, progress: Callable[[Progress], object]) -> Artifact | Failure | None:
         """None if the worker died."""

@@ -15,6 +15,7 @@ from pathlib import Path
 from betahat import logs
 from betahat.errors import Refusal, quoted
 from betahat.jobs.messages import Failure, Progress, Task
+from betahat.jobs.priority import giving_way
 from betahat.jobs.shared_frame import map_frame
 from betahat.modeling import fitting
 from betahat.modeling.manifest import Artifact, manifest_adapter
@@ -59,8 +60,9 @@ def _run(task: Task, rows: int, catalogue: Catalogue, connection: Connection) ->
 
     try:
         _limit_memory(task.memory)
-        manifest = fitting.fit(task.spec, map_frame(rows), catalogue, task.data_digest, task.memory, progress)
-        return fitting.seal(manifest, catalogue)
+        with giving_way():
+            manifest = fitting.fit(task.spec, map_frame(rows), catalogue, task.data_digest, task.memory, progress)
+            return fitting.seal(manifest, catalogue)
     except Refusal as refusal:
         # A copy, without the traceback that keeps the rows mapped.
         return Failure(Refusal(*refusal.args), {})

@@ -8,7 +8,7 @@ import contextvars
 import functools
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -17,6 +17,7 @@ import numpy as np
 from betahat.numerics.arrays import Matrix
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 # Up to this many rows, `row_products` gives a row the same bits as it gets alone.
 EXACT_BATCH_ROWS = 32
@@ -49,15 +50,22 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(cores(), _STRIPES), "blocks")
 
 
-def _over_stripes(work: Callable[[list[slice]], T], rows: int, width: int, at_least: int) -> list[T]:
+def _over_stripes(
+    function: Callable[[slice], T], gather: Callable[[Iterator[T]], U], rows: int, width: int, at_least: int
+) -> list[U]:
+    def results(blocks: list[slice]) -> Iterator[T]:
+        for block in blocks:
+            yield function(block)
+            os.sched_yield()  # to any prediction that is waiting for this core
+
     step = max(_BLOCK_CELLS // max(width, 1), at_least)
     blocks = [slice(start, min(start + step, rows)) for start in range(0, max(rows, 1), step)]
     if len(blocks) < 4:
-        return [work(blocks)]
+        return [gather(map(function, blocks))]
     size = -(-len(blocks) // _STRIPES)
     # The context carries NumPy's error state.
     futures = [
-        _pool().submit(contextvars.copy_context().run, work, blocks[start : start + size])
+        _pool().submit(contextvars.copy_context().run, gather, results(blocks[start : start + size]))
         for start in range(0, len(blocks), size)
     ]
     return [future.result() for future in futures]
@@ -65,13 +73,14 @@ def _over_stripes(work: Callable[[list[slice]], T], rows: int, width: int, at_le
 
 def map_blocks(function: Callable[[slice], T], rows: int, width: int, at_least: int = 1) -> list[T]:
     """The function's result for each run of rows, in order. `width` is the numbers that it touches in a row."""
-    stripes = _over_stripes(lambda blocks: [function(block) for block in blocks], rows, width, at_least)
+    stripes: list[list[T]] = _over_stripes(function, list, rows, width, at_least)
     return [result for stripe in stripes for result in stripe]
 
 
 def sum_blocks(function: Callable[[slice], Matrix], rows: int, width: int, at_least: int = 1) -> Matrix:
     """The sum of those results, which must be new arrays, holding only a few of them at a time."""
-    stripes = _over_stripes(
-        lambda blocks: functools.reduce(operator.iadd, map(function, blocks)), rows, width, at_least
-    )
-    return functools.reduce(operator.iadd, stripes)
+
+    def total(results: Iterable[Matrix]) -> Matrix:
+        return functools.reduce(operator.iadd, results)
+
+    return total(_over_stripes(function, total, rows, width, at_least))
