@@ -24,11 +24,13 @@ def read_table(path: str | os.PathLike[str], sheet: str | None = None) -> dict[s
             raise FileProblem("only a workbook has sheets")
         if suffix in (".parquet", ".pq"):
             # Bytes, since Polars would take a path for a pattern or an address.
-            return {column.name: column.to_numpy() for column in pl.read_parquet(path.read_bytes())}
+            frame = pl.read_parquet(path.read_bytes())
+            # pandas stores its row labels as a column, which `.` would take for a predictor.
+            return {column.name: column.to_numpy() for column in frame if not column.name.startswith("__index_level_")}
         return typed_columns(read_delimited(path.read_text("utf-8-sig")))
     except UnicodeDecodeError:
         raise invalid("INVALID_FILE", f"{path}: it is not UTF-8 text; save it as CSV UTF-8, xlsx or Parquet") from None
     except OSError as error:
         raise invalid("INVALID_FILE", f"{path}: {error.strerror or error}") from None
-    except (FileProblem, CalamineError, pl.exceptions.PolarsError) as error:
+    except (FileProblem, CalamineError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise invalid("INVALID_FILE", f"{path}: {str(error).splitlines()[0]}") from None

@@ -1,71 +1,98 @@
-"""Decides whether a column of cells holds numbers, booleans or text."""
+"""Decides whether a column of cells holds numbers, booleans or text.
 
-from typing import Any
+All columns go through Polars as one long series, since a call for each would take seconds on a wide table.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from betahat_client.files.grid import FileProblem
+from betahat_client.files.grid import FileProblem, Grid, each
 
-# As in R, `NA` is missing in any column. These are missing only among numbers, since each could be a level.
-_MISSING_NUMBERS = ["na", "n/a", "#n/a", "nan", "null", "none", "nil", ".", "-", "--", "–", "—", "?"]
-_SPACES = "[ '’\u00a0\u202f]"
-_EXPONENT = r"(?:[eE][-+]?\d+)?$"
-# The whole part may be in groups of three, set off by spaces or by the mark that is not the decimal one.
-_SPELLINGS = {
-    mark: rf"^[-+]?(?:\d*|[1-9]\d{{0,2}}(?:(?:[{other}]|{_SPACES})\d{{3}})+)(?:[{mark}]\d*)?{_EXPONENT}"
-    for mark, other in ((".", ","), (",", "."))
-}
+_MISSING = ["NA", "#N/A"]
+# These are missing only among numbers or booleans, since each could be a level. `none` and `nil` could mean 0.
+_MISSING_NUMBER = r"^(?:(?i:na|#?n/a|n\.a\.|nan|null|<na>)|None|--|[-.–—?])$"
+_SPACES = " '’\u00a0\u202f"
 
 
-def typed_columns(grid: pl.DataFrame) -> dict[str, NDArray[Any]]:
-    plain = grid.cast(pl.Float64, strict=False)
-    gaps = zip(grid.columns, grid.null_count().row(0), plain.null_count().row(0), strict=True)
-    odd = {name for name, before, after in gaps if after > before}
-    readings = {name: _readings(grid[name]) for name in odd}
-    if any(found.keys() == {","} for found in readings.values()):
-        # Where commas are decimal marks, 1.234 may be over a thousand.
-        readings |= {name: _readings(grid[name]) for name in grid.columns if name not in odd}
-    proven = {mark for found in readings.values() if len(found) == 1 for mark in found}
+class _Reading(NamedTuple):
+    """The cells as numbers, a row for each column, and which columns hold nothing else."""
 
-    columns: dict[str, NDArray[Any]] = {}
-    for column in plain:
-        name = column.name
-        values = _choose(grid[name], readings[name], proven) if name in readings else column.to_numpy()
-        # A record number too long for a double would lose its last digits.
-        too_long = values is not None and (np.abs(values) > 2**53).any() and grid[name].str.contains(r"^\d+$").all()
-        columns[name] = _text(grid[name]) if values is None or too_long else values
-    return columns
+    numbers: NDArray[np.float64]
+    fits: NDArray[np.bool_]
 
 
-def _readings(cells: pl.Series) -> dict[str, pl.Series]:
-    """The column's numbers under each decimal mark that fits all of its cells."""
-    cells = cells.set(cells.str.to_lowercase().is_in(_MISSING_NUMBERS).fill_null(False), None).str.replace("−", "-")
-    found = {}
-    for mark, spelling in _SPELLINGS.items():
-        if (cells.str.contains(spelling) | cells.str.contains(r"(?i)^[-+]?inf$")).all():
-            other = "," if mark == "." else "."
-            digits = cells.str.replace_all(f"[{other}]|{_SPACES}", "").str.replace(mark, ".", literal=True)
-            numbers = digits.cast(pl.Float64, strict=False)
-            if numbers.null_count() == cells.null_count() < len(cells):
-                found[mark] = numbers
-    return found
+def typed_columns(grid: Grid) -> dict[str, NDArray[Any]]:
+    numbers = grid.by_column(each(grid.cells, pl.first().cast(pl.Float64, strict=False))).copy()
+    unread = np.isnan(numbers) & grid.by_column(grid.cells.is_not_null())
+    filled = unread.any(axis=1)
+    unread[unread] = ~grid.cells.filter(unread.ravel()).str.contains(_MISSING_NUMBER).to_numpy()
+    odd = unread.any(axis=1)
+    # A column of nothing but `None` or `-` may well hold a level.
+    numeric = ~odd & ~(filled & np.isnan(numbers).all(axis=1))
+    if odd.any():
+        numeric |= _read_local_numbers(grid, numbers, odd)
+
+    # A record number too long for a double would lose its last digits.
+    for place in np.flatnonzero((np.abs(numbers) > 2**53).any(axis=1)).tolist():
+        numeric[place] &= not grid.column(place).drop_nulls().str.contains(r"^\d+$").all()
+    texts = iter(_texts(grid.only(~numeric)))
+    return {name: numbers[place] if numeric[place] else next(texts) for place, name in enumerate(grid.names)}
 
 
-def _choose(cells: pl.Series, found: dict[str, pl.Series], proven: set[str]) -> NDArray[np.float64] | None:
-    if len(found) < 2 or found["."].equals(found[","]):
-        return next(iter(found.values())).to_numpy() if found else None
-    if proven == {","} and not cells.str.contains(".", literal=True).any():
-        return found[","].to_numpy()
-    row = (found["."] != found[","]).arg_true()[0]
-    raise FileProblem(
-        f"in the column `{cells.name}`, `{cells[row]}` (row {row + 1}) could be {found['.'][row]:g} or "
-        f"{found[','][row]:g}; save the file with decimal points and no thousands separator"
+def _read_local_numbers(grid: Grid, numbers: NDArray[np.float64], odd: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Fills in the `odd` columns that hold decimal commas or thousands separators, and says which they are."""
+    point, comma = _read(grid, odd, "."), _read(grid, odd, ",")
+    only_commas = False
+    if (comma.fits & ~point.fits).any():
+        # Where commas are decimal marks, 1.234 may be over a thousand, so the other columns are in doubt too.
+        point, comma = _merge(point, _read(grid, ~odd, "."), odd), _merge(comma, _read(grid, ~odd, ","), odd)
+        only_commas = not (point.fits & ~comma.fits).any()
+    differ = np.abs(point.numbers - comma.numbers) > 0
+    for place in np.flatnonzero(point.fits & comma.fits & differ.any(axis=1)).tolist():
+        if not only_commas or grid.column(place).str.contains(".", literal=True).any():
+            row = int(differ[place].argmax())
+            raise FileProblem(
+                f"in the column `{grid.names[place]}`, `{grid.column(place)[row]}` (row {row + 1}) could be "
+                f"{point.numbers[place, row]:g} or {comma.numbers[place, row]:g}; "
+                "save the file with decimal points and no thousands separator"
+            )
+    for reading in (point, comma):
+        numbers[odd & reading.fits] = reading.numbers[odd & reading.fits]
+    return odd & (point.fits | comma.fits)
+
+
+def _merge(first: _Reading, second: _Reading, from_first: NDArray[np.bool_]) -> _Reading:
+    return _Reading(np.where(from_first[:, None], first.numbers, second.numbers), first.fits | second.fits)
+
+
+def _read(grid: Grid, chosen: NDArray[np.bool_], mark: str) -> _Reading:
+    """The chosen columns, with `mark` as the decimal mark."""
+    part = grid.only(chosen)
+    # The whole part may be in groups of three, set off by spaces or by the mark that is not the decimal one.
+    gaps = _SPACES + ("," if mark == "." else ".")
+    whole = rf"(?:\d*|[1-9]\d{{0,2}}(?:[{gaps}]\d{{3}})+)"
+    spelling = rf"^[-+−]?(?:{whole}(?:[{mark}]\d*)?(?:[eE][-+−]?\d+)?|(?i:inf))$"
+    plain = dict.fromkeys(gaps, "") | {mark: ".", "−": "-"}
+    cell = pl.first()
+    read = pl.when(cell.str.contains(spelling)).then(cell).str.replace_many(plain).cast(pl.Float64, strict=False)
+    found, gap = each(part.cells, read), each(part.cells, cell.str.contains(_MISSING_NUMBER).fill_null(True))
+    reading = _Reading(np.full((len(chosen), grid.rows), np.nan), chosen.copy())
+    reading.numbers[chosen] = part.by_column(found)
+    reading.fits[chosen] = part.by_column(found.is_not_null() | gap).all(axis=1)
+    return reading
+
+
+def _texts(grid: Grid) -> list[NDArray[Any]]:
+    cells = grid.cells.set(grid.cells.is_in(_MISSING).fill_null(False), None)
+    true, false, gap = (
+        grid.by_column(cells.str.contains(pattern).fill_null(if_missing))
+        for pattern, if_missing in (("(?i)^true$", False), ("(?i)^false$", False), (_MISSING_NUMBER, True))
     )
-
-
-def _text(cells: pl.Series) -> NDArray[Any]:
-    cells = cells.set((cells == "NA").fill_null(False), None)
-    folded = cells.str.to_lowercase()
-    return (folded == "true" if folded.drop_nulls().is_in(["true", "false"]).all() else cells).to_numpy()
+    boolean = (true | false | gap).all(axis=1) & (true | false).any(axis=1)
+    columns = list(grid.by_column(cells))
+    for place in np.flatnonzero(boolean).tolist():
+        columns[place] = np.where(gap[place], np.array(None), true[place]) if gap[place].any() else true[place]
+    return columns

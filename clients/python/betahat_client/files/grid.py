@@ -7,8 +7,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from python_calamine import CalamineWorkbook
 
 from betahat_client.data import level_text
@@ -24,30 +27,66 @@ class FileProblem(Exception):
     pass
 
 
-def read_delimited(text: str) -> pl.DataFrame:
+class Grid(NamedTuple):
+    names: list[str]
+    rows: int
+    cells: pl.Series  # column after column
+
+    def column(self, place: int) -> pl.Series:
+        return self.cells.slice(place * self.rows, self.rows)
+
+    def by_column(self, values: pl.Series) -> NDArray[Any]:
+        """A value for each cell, as an array with a row for each column."""
+        return values.to_numpy().reshape(len(self.names), self.rows)
+
+    def only(self, chosen: NDArray[np.bool_]) -> "Grid":
+        cells = self.cells.filter(chosen.repeat(self.rows))
+        return Grid(list(itertools.compress(self.names, chosen)), self.rows, cells)
+
+
+def each(cells: pl.Series, expression: pl.Expr) -> pl.Series:
+    """On every core, where a method of the series would use one."""
+    return cells.to_frame().lazy().select(expression).collect(engine="streaming").to_series()
+
+
+def read_delimited(text: str) -> Grid:
     if "\0" in text:
-        raise FileProblem("it is not UTF-8 text; save it as CSV UTF-8, xlsx or Parquet")
+        raise FileProblem("it holds NUL bytes, so it is not UTF-8 text; save it as CSV UTF-8, xlsx or Parquet")
     heads = {separator: list(itertools.islice(_records(text, separator), _HEAD_ROWS)) for separator in _SEPARATORS}
     separator = max(_SEPARATORS, key=lambda one: _regularity(heads[one]))
     head = heads[separator]
     line, header = head[_find_header([cells for _, cells in head])]
     body = "".join(text.split("\n", line)[line:])
-    schema = dict.fromkeys(map(str, range(len(header))), pl.String)
-    try:
-        grid = pl.read_csv(
-            (separator.join(schema) + "\n" + body).encode(), separator=separator, infer_schema=False, schema=schema
-        )
-    except pl.exceptions.PolarsError:
+    grid = _read_quickly(body, separator, len(header))
+    if grid is None:
         # Python's reader is slower, but knows which line is at fault and takes a quote inside a cell as text.
-        grid = pl.DataFrame(list(_rows(body, separator, len(header), line)), schema, orient="row")
-    if grid[:, -1].has_nulls():
+        return _tidy(header, _stack(list(_rows(body, separator, len(header), line))))
+    if grid[:, -1].has_nulls() and ('"' in body or body.count(separator) != grid.height * (grid.width - 1)):
         # Polars pads a short row, and its values may then lie under the wrong names.
         for _ in _rows(body, separator, len(header), line):
             pass
-    return _tidy(header, grid)
+    # Joining the columns' buffers costs a copy, which pays only where they are many and short.
+    return _tidy(header, pl.concat(grid.get_columns(), rechunk=grid.width > grid.height))
 
 
-def read_workbook(path: Path, sheet: str | None) -> pl.DataFrame:
+def _read_quickly(body: str, separator: str, width: int) -> pl.DataFrame | None:
+    """None unless every quote encloses a whole cell, since Polars may otherwise keep quotes or join rows."""
+    if '"' in body:
+        quoted_cell = rf'(?m)(?:^|[{separator}])(?:"[^"]*")+'
+        if pl.Series([body]).str.replace_all(quoted_cell, "").str.contains('"', literal=True).any():
+            return None
+    schema = dict.fromkeys(map(str, range(width)), pl.String)
+    try:
+        return pl.read_csv((separator.join(schema) + "\n" + body).encode(), separator=separator, schema=schema)
+    except pl.exceptions.PolarsError:
+        return None
+
+
+def _stack(rows: Sequence[Sequence[str]]) -> pl.Series:
+    return pl.Series(list(itertools.chain.from_iterable(zip(*rows, strict=True))), dtype=pl.String)
+
+
+def read_workbook(path: Path, sheet: str | None) -> Grid:
     with path.open("rb") as file:
         workbook = CalamineWorkbook.from_filelike(file)
         if sheet is None:
@@ -55,11 +94,12 @@ def read_workbook(path: Path, sheet: str | None) -> pl.DataFrame:
             if len(filled) != 1:
                 raise FileProblem(f"it has {len(filled)} sheets with data {filled}; choose one with the option `sheet`")
             sheet = filled[0]
+        if sheet not in workbook.sheet_names:
+            raise FileProblem(f"it has no sheet `{sheet}`, only {workbook.sheet_names}")
         rows = [[level_text(cell) or "" for cell in row] for row in workbook.get_sheet_by_name(sheet).to_python()]
-    rows = [row for row in rows if any(map(str.strip, row))]
+    rows = list(itertools.dropwhile(lambda row: not any(map(str.strip, row)), rows))
     place = _find_header(rows[:_HEAD_ROWS])
-    schema = dict.fromkeys(map(str, range(len(rows[place]))), pl.String)
-    return _tidy(rows[place], pl.DataFrame(rows[place + 1 :], schema, orient="row"))
+    return _tidy(rows[place], _stack(rows[place + 1 :]))
 
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -73,18 +113,20 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _rows(body: str, separator: str, width: int, first_line: int) -> Iterator[list[str]]:
-    reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True)
+    # Strict, or a quote left open would swallow the rest of the file. That also forbids padding after a quote.
+    unpadded = re.sub(rf'" +(?=[{separator}]|$)', '"', body, flags=re.MULTILINE)
+    reader = csv.reader(io.StringIO(unpadded), delimiter=separator, skipinitialspace=True, strict=True)
+    line = first_line + 1
     try:
         for cells in reader:
+            start, line = line, first_line + reader.line_num + 1
             if not any(map(str.strip, cells)):
-                continue
+                cells = [""] * width
             if len(cells) < width or any(map(str.strip, cells[width:])):
-                raise FileProblem(
-                    f"line {first_line + reader.line_num} has {len(cells)} cells, but the header has {width}"
-                )
+                raise FileProblem(f"line {start} has {len(cells)} cells, but the header has {width}")
             yield cells[:width]
     except csv.Error as error:
-        raise FileProblem(f"line {first_line + reader.line_num}: {error}; is a quote left open?") from None
+        raise FileProblem(f"line {line}: {error}; is a quote left open?") from None
 
 
 def _regularity(head: Sequence[tuple[int, list[str]]]) -> int:
@@ -108,19 +150,24 @@ def _find_header(rows: Sequence[Sequence[str]]) -> int:
     raise AssertionError("the widest row is always a candidate")
 
 
-def _tidy(header: Sequence[str], grid: pl.DataFrame) -> pl.DataFrame:
+def _tidy(header: Sequence[str], cells: pl.Series) -> Grid:
     """Names the columns, and drops padding, empty rows, empty columns and row names."""
-    grid = grid.select(pl.all().str.strip_chars().replace("", None))
-    grid = grid.filter(pl.any_horizontal(pl.all().is_not_null()))
     names = [name.strip() for name in header]
+    stripped = pl.first().str.strip_chars()
+    cells = each(cells, pl.when(stripped != "").then(stripped))
+    filled = cells.is_not_null().to_numpy().reshape(len(names), -1)
+    kept = np.logical_or.reduce(filled)
+    if len(names) == 1:
+        # Here an empty row is a missing value, and dropping it would shift every later prediction.
+        kept = np.logical_or.accumulate(kept[::-1])[::-1]
+    grid = Grid(names, int(kept.sum()), cells.filter(np.tile(kept, len(names))))
     for place, name in enumerate(names):
-        if not name and place and grid[:, place].null_count() < grid.height:
+        if not name and place and filled[place].any():
             raise FileProblem(f"column {place + 1} has values but no name in the header")
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
             raise FileProblem(f"it has more than one column called `{name}`")
-    if grid.height > 2 and _TOTAL.fullmatch(last := grid[-1, 0] or "") and (grid[:, 0] == last).sum() == 1:
+    first = grid.column(0)
+    if grid.rows > 2 and _TOTAL.fullmatch(last := first[-1] or "") and (first == last).sum() == 1:
         raise FileProblem(f"its last row, `{last}`, looks like a summary of the others; remove it")
-    grid = grid[:, [place for place, name in enumerate(names) if name]]
-    grid.columns = [name for name in names if name]
-    return grid
+    return grid.only(np.array(list(map(bool, names))))
