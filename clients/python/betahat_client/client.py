@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import numbers
 import queue
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -23,7 +24,7 @@ from betahat_client.results import (
     Version,
     VersionSummary,
 )
-from betahat_client.transport import Transport
+from betahat_client.transport import Transport, seconds
 from betahat_wire.v1 import registry_pb2 as registry
 from betahat_wire.v1 import training_pb2 as training
 from betahat_wire.v1.prediction_pb2 import PredictStreamRequest
@@ -67,7 +68,7 @@ class Client:
         reason: str = "",
         request_id: str | None = None,
         on_progress: Callable[[Job], None] | None = None,
-        timeout: float = LONG,
+        timeout: float | None = LONG,
     ) -> Version:
         """Fits a new version of the model `name`. Only with `promote` does it go live.
 
@@ -75,7 +76,7 @@ class Client:
         """
         if not isinstance(weights, str | None):
             raise invalid("INVALID_OPTION", "`weights` must be the name of a column in the data")
-        if not 0 <= seed < 2**64:
+        if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**64:
             raise invalid("INVALID_OPTION", "`seed` must be a whole number from 0 to 2^64 - 1")
         spec = training.FitSpec(
             model=name,
@@ -92,9 +93,9 @@ class Client:
         )
         columns = {} if isinstance(data, Dataset) else to_columns(data)
 
-        def attempt(seconds: float) -> Version:
+        def attempt(left: float) -> Version:
             whole = training.FitResponse()
-            call = self._methods["Fit"](chunks(training.FitRequest, columns, spec=spec), timeout=seconds)
+            call = self._methods["Fit"](chunks(training.FitRequest, columns, spec=spec), timeout=left)
             try:
                 for response in call:
                     if response.HasField("version") or response.HasField("report"):
@@ -123,18 +124,18 @@ class Client:
         on_invalid: OnInvalid = "fail",
         costs: Costs = None,
         digest: str | None = None,
-        timeout: float = SHORT,
+        timeout: float | None = SHORT,
     ) -> Prediction:
         """A row of answers for each row, all from one version. With `digest`, only that version may answer."""
         options, columns = predict_request(ref, interval, level, on_invalid, costs, digest), to_columns(data)
 
-        def attempt(seconds: float) -> Prediction:
+        def attempt(left: float) -> Prediction:
             requests = predict_requests(options, columns)
             first = list(itertools.islice(requests, 2))
             if len(first) == 1:
-                return Prediction([self._methods["Predict"](first[0], timeout=seconds)])
+                return Prediction([self._methods["Predict"](first[0], timeout=left)])
             stream = (PredictStreamRequest(request=request) for request in itertools.chain(first, requests))
-            return Prediction([reply.response for reply in self._methods["PredictStream"](stream, timeout=seconds)])
+            return Prediction([reply.response for reply in self._methods["PredictStream"](stream, timeout=left)])
 
         return self._transport.attempt(attempt, timeout)
 
@@ -152,8 +153,10 @@ class Client:
     ) -> Iterator[Prediction]:
         """Answers each table in turn over one stream, following promotions. It has no default deadline or retry."""
         options = predict_request(ref, interval, level, on_invalid, costs, digest)
+        if isinstance(tables, Mapping | str) or hasattr(tables, "columns"):
+            raise invalid("INVALID_TABLE", "`predict_stream` takes a series of tables; for one table, use `predict`")
         outbox: queue.SimpleQueue[PredictStreamRequest | None] = queue.SimpleQueue()
-        call = self._methods["PredictStream"](iter(outbox.get, None), timeout=timeout)
+        call = self._methods["PredictStream"](iter(outbox.get, None), timeout=timeout and seconds(timeout))
         try:
             for table in tables:
                 responses = []
@@ -176,7 +179,7 @@ class Client:
         force: bool = False,
         reason: str = "",
         request_id: str | None = None,
-        timeout: float = SHORT,
+        timeout: float | None = SHORT,
     ) -> AliasChange:
         """Points an alias at a version. `expected` is the version that it must point to now."""
         request = registry.PromoteRequest(
@@ -197,7 +200,7 @@ class Client:
         expected: str | None = None,
         reason: str = "",
         request_id: str | None = None,
-        timeout: float = SHORT,
+        timeout: float | None = SHORT,
     ) -> AliasChange:
         """Undoes the alias's latest promotion."""
         request = registry.RollbackRequest(
@@ -209,73 +212,73 @@ class Client:
         )
         return AliasChange.of(self._call("Rollback", request, timeout).change)
 
-    def upload(self, name: str, data: Data, *, timeout: float = LONG) -> Dataset:
+    def upload(self, name: str, data: Data, *, timeout: float | None = LONG) -> Dataset:
         """Keeps the rows on the server until `delete_dataset`."""
         columns = to_columns(data)
 
-        def attempt(seconds: float) -> Dataset:
+        def attempt(left: float) -> Dataset:
             requests = chunks(registry.UploadDatasetRequest, columns, name=name)
-            return Dataset.of(self._methods["UploadDataset"](requests, timeout=seconds).dataset)
+            return Dataset.of(self._methods["UploadDataset"](requests, timeout=left).dataset)
 
         return self._transport.attempt(attempt, timeout)
 
-    def job(self, job_id: str, *, timeout: float = SHORT) -> Job:
+    def job(self, job_id: str, *, timeout: float | None = SHORT) -> Job:
         return Job.of(self._call("GetJob", training.GetJobRequest(id=job_id), timeout).job)
 
-    def cancel(self, job_id: str, *, timeout: float = SHORT) -> Job:
+    def cancel(self, job_id: str, *, timeout: float | None = SHORT) -> Job:
         """Returns the job as it ended. One that was already storing its version still succeeds."""
         return Job.of(self._call("CancelJob", training.CancelJobRequest(id=job_id), timeout).job)
 
-    def estimators(self, *, timeout: float = SHORT) -> list[Method]:
+    def estimators(self, *, timeout: float | None = SHORT) -> list[Method]:
         return list(map(Method.of, self._call("ListEstimators", training.ListEstimatorsRequest(), timeout).estimators))
 
-    def transforms(self, *, timeout: float = SHORT) -> list[Method]:
+    def transforms(self, *, timeout: float | None = SHORT) -> list[Method]:
         return list(map(Method.of, self._call("ListEstimators", training.ListEstimatorsRequest(), timeout).transforms))
 
-    def model(self, name: str, *, timeout: float = SHORT) -> Model:
+    def model(self, name: str, *, timeout: float | None = SHORT) -> Model:
         return Model.of(self._call("GetModel", registry.GetModelRequest(name=name), timeout).model)
 
-    def models(self, *, timeout: float = SHORT) -> list[Model]:
+    def models(self, *, timeout: float | None = SHORT) -> list[Model]:
         return [Model.of(one) for page in self._pages("ListModels", timeout) for one in page.models]
 
-    def version(self, ref: str, *, timeout: float = SHORT) -> Version:
-        def attempt(seconds: float) -> Version:
+    def version(self, ref: str, *, timeout: float | None = SHORT) -> Version:
+        def attempt(left: float) -> Version:
             whole = registry.GetVersionResponse()
-            for response in self._methods["GetVersion"](registry.GetVersionRequest(ref=ref), timeout=seconds):
+            for response in self._methods["GetVersion"](registry.GetVersionRequest(ref=ref), timeout=left):
                 whole.MergeFrom(response)
             return Version.whole(whole.version, whole.report)
 
         return self._transport.attempt(attempt, timeout)
 
-    def versions(self, name: str, *, timeout: float = SHORT) -> list[VersionSummary]:
+    def versions(self, name: str, *, timeout: float | None = SHORT) -> list[VersionSummary]:
         pages = self._pages("ListVersions", timeout, model=name)
         return [VersionSummary.of(one) for page in pages for one in page.versions]
 
-    def dataset(self, name: str, *, timeout: float = SHORT) -> Dataset:
+    def dataset(self, name: str, *, timeout: float | None = SHORT) -> Dataset:
         return Dataset.of(self._call("GetDataset", registry.GetDatasetRequest(name=name), timeout).dataset)
 
-    def datasets(self, *, timeout: float = SHORT) -> list[Dataset]:
+    def datasets(self, *, timeout: float | None = SHORT) -> list[Dataset]:
         return [Dataset.of(one) for page in self._pages("ListDatasets", timeout) for one in page.datasets]
 
-    def audit(self, name: str = "", *, timeout: float = SHORT) -> list[AuditEntry]:
+    def audit(self, name: str = "", *, timeout: float | None = SHORT) -> list[AuditEntry]:
         """The changes to one model, or to the whole store, oldest first."""
         pages = self._pages("ListAuditEntries", timeout, model=name)
         return [AuditEntry.of(one) for page in pages for one in page.entries]
 
-    def delete_model(self, name: str, *, force: bool = False, reason: str = "", timeout: float = SHORT) -> None:
+    def delete_model(self, name: str, *, force: bool = False, reason: str = "", timeout: float | None = SHORT) -> None:
         """Erases every version. While the model has an alias, that needs `force`."""
         self._call("DeleteModel", registry.DeleteModelRequest(name=name, force=force, reason=reason), timeout, False)
 
-    def delete_version(self, ref: str, *, reason: str = "", timeout: float = SHORT) -> None:
+    def delete_version(self, ref: str, *, reason: str = "", timeout: float | None = SHORT) -> None:
         self._call("DeleteVersion", registry.DeleteVersionRequest(ref=ref, reason=reason), timeout, False)
 
-    def delete_alias(self, name: str, alias: str, *, reason: str = "", timeout: float = SHORT) -> None:
+    def delete_alias(self, name: str, alias: str, *, reason: str = "", timeout: float | None = SHORT) -> None:
         self._call("DeleteAlias", registry.DeleteAliasRequest(model=name, alias=alias, reason=reason), timeout, False)
 
-    def delete_dataset(self, name: str, *, reason: str = "", timeout: float = SHORT) -> None:
+    def delete_dataset(self, name: str, *, reason: str = "", timeout: float | None = SHORT) -> None:
         self._call("DeleteDataset", registry.DeleteDatasetRequest(name=name, reason=reason), timeout, False)
 
-    def _pages(self, method: str, timeout: float, **fields: str) -> Iterator[Any]:
+    def _pages(self, method: str, timeout: float | None, **fields: str) -> Iterator[Any]:
         request = getattr(registry, f"{method}Request")(page_size=1000, **fields)
         while True:
             yield (page := self._call(method, request, timeout))

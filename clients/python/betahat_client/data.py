@@ -36,7 +36,10 @@ def to_columns(data: Data) -> Columns:
     items: Iterable[tuple[object, Any]]
     if isinstance(data, Mapping):
         items = data.items()
-    elif hasattr(data, "columns"):
+        indexes = [values.index for values in data.values() if hasattr(values, "iloc")]
+        if not all(index.equals(indexes[0]) for index in indexes[1:]):
+            raise invalid("INVALID_TABLE", "the pandas Series have different indexes; join them in a DataFrame first")
+    elif hasattr(data, "__len__") and hasattr(data, "columns"):
         for name, count in Counter(data.columns).items():
             if count > 1:
                 raise invalid("DUPLICATE_COLUMN", f"the data has more than one column called `{name}`")
@@ -54,6 +57,10 @@ def to_columns(data: Data) -> Columns:
             raise invalid("INVALID_TABLE", f"column {len(columns) + 1} needs a name of its own, not `{name}`")
         column = columns[name] = _column(name, values)
         length = len(column[1] if isinstance(column, tuple) else column)
+        try:
+            "".join([name, *column[0]] if isinstance(column, tuple) else name).encode()
+        except UnicodeEncodeError:
+            raise invalid("INVALID_TABLE", f"column {name!a} holds text that is not valid Unicode") from None
         if rows is None:
             rows, first = length, name
         elif length != rows:
@@ -95,9 +102,12 @@ def _from_objects(name: str, values: list[Any] | tuple[Any, ...]) -> Numbers | T
         return np.array(values, "<f8")
     if kinds <= {str, type(None)}:
         return encode_texts(values)
-    if any(issubclass(kind, list | tuple | np.ndarray) for kind in kinds):
-        return _block(name, values)
     present = [value for value in values if not _is_missing(value)]
+    if any(isinstance(row, list | tuple | np.ndarray) and len(row) and not isinstance(row[0], str) for row in present):
+        return _block(name, values)
+    if any(map(_is_number, present)):
+        # Among numbers, as in R, true is 1.
+        present = [int(value) if isinstance(value, bool | np.bool_) else value for value in present]
     # A record number too long for a double would lose its last digits, so it travels as text.
     if all(_is_number(value) and not (isinstance(value, int) and abs(value) > _EXACT_INTEGERS) for value in present):
         return np.array(
@@ -134,4 +144,6 @@ def level_text(value: object) -> str | None:
         return None
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)

@@ -27,6 +27,9 @@ class Prediction(Table):
 
     def __init__(self, responses: Sequence[prediction_pb2.PredictResponse]) -> None:
         super().__init__(_join(response.predictions for response in responses))
+        if not len(self["status"]):
+            # With no rows, the wire cannot tell text from numbers.
+            self.update({name: self[name].astype(object) for name in self.keys() & {"label", "status", "reason"}})
         self.ref: str = responses[0].ref
         self.digest: str = responses[0].digest
         self.event: str | None = responses[0].event or None

@@ -13,6 +13,7 @@ from betahat_wire.v1 import prediction_pb2, registry_pb2, training_pb2
 
 T = TypeVar("T")
 
+_YEARS = 1e8
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
     # gRPC's own back-off grows to two minutes, long after a restarted server is back.
@@ -23,6 +24,11 @@ _OPTIONS = [
     # Otherwise a new client would inherit the back-off of an earlier one.
     ("grpc.use_local_subchannel_pool", 1),
 ]
+
+
+def seconds(timeout: float | None) -> float:
+    """None means no deadline. gRPC takes an infinite one as already past."""
+    return _YEARS if timeout is None else min(timeout, _YEARS)
 
 
 class Transport:
@@ -49,12 +55,12 @@ class Transport:
     def close(self) -> None:
         self._channel.close()
 
-    def call(self, method: str, request: object, timeout: float, retry: bool = True) -> Any:
+    def call(self, method: str, request: object, timeout: float | None, retry: bool = True) -> Any:
         return self.attempt(lambda left: self.methods[method](request, timeout=left), timeout, retry)
 
-    def attempt(self, action: Callable[[float], T], timeout: float, retry: bool = True) -> T:
+    def attempt(self, action: Callable[[float], T], timeout: float | None, retry: bool = True) -> T:
         """Gives `action` the seconds left, and repeats it while the server is unavailable, within one deadline."""
-        deadline, retries = time.monotonic() + timeout, 0
+        deadline, retries = time.monotonic() + seconds(timeout), 0
         while True:
             try:
                 return action(deadline - time.monotonic())

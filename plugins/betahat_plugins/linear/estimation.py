@@ -1,22 +1,24 @@
 """Finds a generalized linear model's estimate, or says why none exists."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 
 import numpy as np
 
+from betahat.numerics.blocks import some_rows
 from betahat.numerics.families import NegativeBinomial
 from betahat.numerics.irls import GlmPoint, GlmProblem
-from betahat.numerics.least_squares import Basis, DenseDesign
+from betahat.numerics.least_squares import Basis, DenseDesign, invert
 from betahat.numerics.scoring import P, Solution, maximize
 from betahat.numerics.separation import separating_columns
-from betahat.plugin import Indices, Refusal, Training, Vector, listed, quoted
+from betahat.plugin import Indices, Mask, Refusal, Training, Vector, listed, quoted
 from betahat_plugins.linear.inference import column_names
 
 # Most fits are done well within the first number. Only those that are not pay for the test of separation.
 _USUAL_ITERATIONS, _MOST_ITERATIONS = 25, 1000
-_THETA_ROUNDS = 200
-_SUBSAMPLE_STRIDE = 16
+_THETA_ROUNDS = 500
+_SUBSAMPLE_SHARE = 16
 
 
 def climb(
@@ -48,17 +50,37 @@ def not_converged(training: Training, advice: str = "try another `link`, or fewe
 
 
 def estimate(training: Training, basis: Basis, problem: GlmProblem) -> Solution[GlmPoint]:
-    """For the negative binomial, it takes turns between the coefficients and theta."""
-    solution = _estimate_coefficients(training, basis, problem, _start(training, basis.design, problem))
+    if not isinstance(problem.family, NegativeBinomial):
+        return _estimate_coefficients(training, basis, problem)
+    # In a small sample the likelihood can peak twice: at a modest theta, and at or near the Poisson limit.
+    best = _estimate_with_theta(training, basis, _estimate_coefficients(training, basis, _with_theta(problem, 1.0)))
+    with contextlib.suppress(Refusal):
+        poisson = _estimate_coefficients(training, basis, _with_theta(problem, np.inf))
+        if _log_likelihood(poisson) > _log_likelihood(best):
+            return _estimate_with_theta(training, basis, poisson)
+    return best
+
+
+def _with_theta(problem: GlmProblem, theta: float) -> GlmProblem:
+    return dataclasses.replace(problem, family=NegativeBinomial(problem.family.link, theta))
+
+
+def _log_likelihood(solution: Solution[GlmPoint]) -> float:
+    problem = solution.point.problem
+    return problem.family.log_likelihood(problem.response, problem.weights, solution.point.working.deviance)
+
+
+def _estimate_with_theta(training: Training, basis: Basis, solution: Solution[GlmPoint]) -> Solution[GlmPoint]:
+    """Takes turns between theta and the coefficients."""
     iterations = solution.iterations
     for _ in range(_THETA_ROUNDS):
-        family = problem.family
-        if not isinstance(family, NegativeBinomial):
-            return solution
-        refitted = family.refitted(problem.response, family.link.mean(solution.point.eta), problem.weights)
-        if np.isclose(refitted.theta, family.theta, rtol=1e-9, atol=1e-13 * min(family.theta, 1e100) ** 2):
+        problem, family = solution.point.problem, solution.point.problem.family
+        assert isinstance(family, NegativeBinomial)
+        theta = family.best_theta(problem.response, family.link.mean(solution.point.eta), problem.weights)
+        # The larger theta is, the less the likelihood says about it.
+        if np.isclose(theta, family.theta, rtol=1e-8, atol=1e-13 * min(family.theta, 1e100) ** 2):
             return dataclasses.replace(solution, iterations=iterations)
-        problem = dataclasses.replace(problem, family=refitted)
+        problem = _with_theta(problem, theta)
         solution = _estimate_coefficients(training, basis, problem, problem.at(solution.point.coefficients))
         iterations += solution.iterations
     raise not_converged(training, "theta does not settle, so try the `quasipoisson` family")
@@ -68,20 +90,20 @@ def null_deviance(problem: GlmProblem, intercept: bool) -> float:
     """The deviance of the model with only the intercept, if there is one, and the offset."""
     family, y, weights = problem.family, problem.response, problem.weights
     if not intercept:
-        return family.working(y, problem.offset, weights).deviance
-    if not problem.offset.any():
+        return float(weights @ family.unit_deviance(y, family.link.mean(problem.offset)))
+    if not problem.offset.any() and not problem.firth:
         mean = np.average(y, weights=weights, keepdims=True)
         return float(weights @ family.unit_deviance(y, mean))
-    null = GlmProblem(DenseDesign(np.empty((len(y), 0)), np.empty(0), True), family, y, weights, problem.offset)
+    null = dataclasses.replace(problem, design=DenseDesign(np.empty((len(y), 0)), np.empty(0), intercept=True))
     start = null.start()
     solution = start and maximize(null.at, start, _MOST_ITERATIONS)
     return solution.point.working.deviance if solution and solution.converged else np.nan
 
 
 def _start(training: Training, design: DenseDesign, problem: GlmProblem) -> GlmPoint:
-    if design.rows >= _SUBSAMPLE_STRIDE * max(2000, 100 * design.size):
+    if design.rows >= _SUBSAMPLE_SHARE * max(2000, 100 * design.size):
         # A fit to a subsample is cheap, and close enough to save most of the passes over all rows.
-        rows = np.arange(0, design.rows, _SUBSAMPLE_STRIDE)
+        rows = some_rows(design.rows, design.rows // _SUBSAMPLE_SHARE)
         small = GlmProblem(
             design.subsample(rows), problem.family, problem.response[rows], problem.weights[rows], problem.offset[rows]
         )
@@ -95,10 +117,10 @@ def _start(training: Training, design: DenseDesign, problem: GlmProblem) -> GlmP
 
 
 def _estimate_coefficients(
-    training: Training, basis: Basis, problem: GlmProblem, start: GlmPoint
+    training: Training, basis: Basis, problem: GlmProblem, start: GlmPoint | None = None
 ) -> Solution[GlmPoint]:
     family, y = problem.family, problem.response
-    lowest, highest = family.predictor_range()
+    _, highest = family.predictor_range()
 
     def separated() -> Indices | None:
         # A response on a bound pulls η towards that side, without end if the link lets it.
@@ -109,17 +131,36 @@ def _estimate_coefficients(
     way_out = "set the parameter `firth` to true"
     if family.nuisance or family.estimates_dispersion:
         way_out = f"use the {'binomial' if family.highest == 1 else 'poisson'} family and {way_out}"
+    start = start or _start(training, basis.design, problem)
     solution = climb(training, problem.at, start, separated if can_separate else None, way_out)
-
-    eta = solution.point.eta
-    margin = np.minimum(eta - lowest, highest - eta)
-    if family.discrete and margin.min() < 1e-7 * np.abs(eta).mean():
+    if (on_edge := _rows_on_the_edge(basis, solution.point)).any():
         raise Refusal(
             "ON_THE_BOUNDARY",
             f"with the {quoted(family.link.name)} link, the fitted mean of row "
-            f"{training.row_numbers[int(margin.argmin())]} is driven to the edge of its range, where errors and tests "
+            f"{training.row_numbers[int(on_edge.argmax())]} is driven to the edge of its range, where errors and tests "
             f"do not hold; use the {quoted(family.default_link)} `link`",
         )
     if not solution.converged:
         raise not_converged(training)
     return solution
+
+
+def _rows_on_the_edge(basis: Basis, point: GlmPoint) -> Mask:
+    """The rows whose mean has run into a limit that the link, and not the family, sets."""
+    family, y, weights = point.problem.family, point.problem.response, point.problem.weights
+    edge = np.zeros(len(y), bool)
+    if family.discrete:
+        if not family.link.logarithmic:
+            edge |= (y == 0) & (family.link.mean(point.eta) < 1e-7 * y[y > 0].min())
+        if family.highest == 1 and np.isfinite(family.predictor_range()[1]):
+            edge |= (y == 1) & (family.link.mean(point.eta) > 1 - 1e-7)
+    elif family.lowest < 0 and family.link.name != "identity":
+        # The mean cannot reach 0. That is harmless in a curve's tail, so long as other rows fix the coefficients.
+        mean = family.link.mean(point.eta)
+        edge = (np.abs(mean) < 1e-5 * np.abs(mean).max()) & (y * mean <= 0)
+        if (
+            edge.any()
+            and np.abs(np.diag(basis.design.householder(weights * ~edge) @ invert(basis.triangle))).min() > 1e-7
+        ):
+            edge[:] = False
+    return edge

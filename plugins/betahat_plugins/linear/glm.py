@@ -43,6 +43,7 @@ from betahat_plugins.linear.inference import (
     add_ratios,
     column_names,
     estimable_basis,
+    exactness_notes,
     hc3_root,
     leverages,
     quantile,
@@ -132,7 +133,10 @@ class Glm(Estimator[GlmParams]):
         }
         if isinstance(family, NegativeBinomial):
             report.stats["theta"] = family.theta
-        report.notes += _notes(training, params, family, y, dispersion, df)
+        if family.estimates_dispersion:
+            report.notes += exactness_notes(training, df, working.pearson, point.magnitude)
+        else:
+            report.notes += _count_notes(training, params, family, y, dispersion, df)
         has_errors = bool(np.isfinite(root).all())
         state = predictor_state(basis, column_names(training), point.coefficients, root if has_errors else None)
         state |= {"family": params.family, "link": family.link.name}
@@ -199,10 +203,10 @@ def _ratio_name(family: Family) -> str | None:
     return "odds_ratio" if family.link.name == "logit" else None
 
 
-def _notes(training: Training, params: GlmParams, family: Family, y: Vector, dispersion: float, df: int) -> list[str]:
+def _count_notes(
+    training: Training, params: GlmParams, family: Family, y: Vector, dispersion: float, df: int
+) -> list[str]:
     name, notes = quoted(training.response_name), []
-    if family.estimates_dispersion:
-        return [] if df else ["There are as many coefficients as rows, so there are no errors, tests or intervals."]
     if isinstance(family, NegativeBinomial):
         if np.isinf(family.theta):
             notes.append(f"{name} varies no more than a Poisson count, so theta is infinite: this is the Poisson fit.")

@@ -7,8 +7,9 @@ import numpy as np
 from pydantic import Field
 from scipy import linalg, special
 
+from betahat.numerics.arrays import EPSILON
 from betahat.numerics.least_squares import Basis, DenseDesign, find_basis
-from betahat.plugin import Indices, Matrix, Refusal, Report, Table, Term, Training, Vector, listed
+from betahat.plugin import Indices, Matrix, Refusal, Report, Table, Term, Training, Vector, listed, quoted
 
 Covariance = Annotated[
     Literal["classical", "hc3"],
@@ -43,6 +44,15 @@ def alias_notes(training: Training, basis: Basis) -> list[str]:
     if not aliased:
         return []
     return [f"Not estimated, being constant or a combination of earlier columns (aliased): {listed(aliased, 50)}."]
+
+
+def exactness_notes(training: Training, df: int, residual_squares: float, response_squares: float) -> list[str]:
+    """For a model that estimates its dispersion from the residuals."""
+    if not df:
+        return ["There are as many coefficients as rows, so there are no errors, tests or intervals."]
+    if residual_squares <= (16 * EPSILON) ** 2 * response_squares:
+        return [f"{quoted(training.response_name)} is fitted exactly, so the errors and tests mean nothing."]
+    return []
 
 
 def leverages(design: DenseDesign, inverse: Matrix, weights: Vector) -> Vector:

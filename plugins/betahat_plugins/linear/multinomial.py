@@ -46,7 +46,7 @@ def fit_multinomial(training: Training, firth: bool) -> Fit:
     add_ratios(table, "odds_ratio")
 
     totals, deviance, count = np.bincount(y, weights), solution.point.deviance, coefficients.size
-    shares = totals / totals.sum() if training.intercept else np.full(classes, 1 / classes)
+    shares = (totals + firth / 2) / (totals + firth / 2).sum() if training.intercept else np.full(classes, 1 / classes)
     stats = {
         "deviance": deviance,
         "null_deviance": -2 * totals @ np.log(shares),

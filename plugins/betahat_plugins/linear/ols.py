@@ -30,6 +30,7 @@ from betahat_plugins.linear.inference import (
     alias_notes,
     column_names,
     estimable_basis,
+    exactness_notes,
     hc3_root,
     leverages,
     quantile,
@@ -64,7 +65,10 @@ class Ols(Estimator[OlsParams]):
         basis = estimable_basis(training)
         weights = training.weights
         target = training.response if training.offset is None else training.response - training.offset
-        coefficients, residuals = least_squares(basis.design, basis.triangle, target, weights)
+        level = np.average(target, weights=weights) * training.intercept
+        coefficients, residuals = least_squares(basis.design, basis.triangle, target - level, weights)
+        if training.intercept:
+            coefficients[0] += level / basis.to_columns[0, 0]
         rows, rank = len(target), len(basis.kept)
         df, rss = rows - rank, float(weights @ residuals**2)
         sigma = np.sqrt(rss / df) if df else np.nan
@@ -78,7 +82,7 @@ class Ols(Estimator[OlsParams]):
         report = inference.report(interval_df=df)
         report.tables["coefficients"]["vif"] = _variance_inflation(basis, inverse)
 
-        total = weights @ (target - np.average(target, weights=weights) * training.intercept) ** 2
+        total = weights @ (target - level) ** 2
         size = weights @ target**2
         slopes = basis.kept[training.intercept :].tolist()
         r_squared = np.nan if total <= (4 * EPSILON) ** 2 * size else max(1 - rss / total, 0.0) if slopes else 0.0
@@ -98,10 +102,7 @@ class Ols(Estimator[OlsParams]):
             "bic": -2 * log_likelihood + np.log(rows) * (rank + 1),
             "press": float(weights @ (residuals / (1 - leverage)) ** 2) if leverage.max() < 1 else np.nan,
         }
-        if not df:
-            report.notes.append("There are as many coefficients as rows, so there are no errors, tests or intervals.")
-        elif rss <= (16 * EPSILON) ** 2 * size:
-            report.notes.append(f"{quoted(training.response_name)} is fitted exactly: errors and tests mean nothing.")
+        report.notes += exactness_notes(training, df, rss, size)
         if np.any(weights != 1):
             report.notes.append("A prediction interval is for a new row of weight 1.")
         state = predictor_state(basis, column_names(training), coefficients, root if df else None)

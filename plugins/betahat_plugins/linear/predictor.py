@@ -3,7 +3,7 @@
 import numpy as np
 
 from betahat.numerics.arrays import EPSILON
-from betahat.numerics.blocks import row_products
+from betahat.numerics.blocks import row_products, some_rows
 from betahat.numerics.least_squares import Basis
 from betahat.plugin import Flag, Matrix, Rows, State, Vector, listed
 
@@ -15,7 +15,7 @@ def predictor_state(basis: Basis, names: list[str], coefficients: Matrix, root: 
     def with_intercept(values: Matrix) -> Matrix:
         return values if columns.intercept else np.insert(values, 0, 0.0, axis=0)
 
-    sample = columns.block(slice(None, None, max(1, columns.rows // 1000)))
+    sample = columns.block(some_rows(columns.rows, 1000))
     sizes = np.abs(sample).max(axis=0) @ np.abs(basis.null_space)
     rounding = EPSILON * np.abs(columns.centre) @ np.abs(basis.null_space[columns.intercept :])
     return {

@@ -119,11 +119,13 @@ def _decode_texts(name: str, fields: dict[str, Any]) -> Texts:
     if "booleans" in fields:
         levels, codes = ["false", "true"], np.array(fields["booleans"][:], np.int32)
     elif "packed_codes" in fields:
-        levels = fields.get("texts", [])[:]
+        listed = fields.get("texts", [])
         piece = fields["packed_codes"]
         codes = np.ndarray(_count(name, piece, 4), _CODE, piece).copy()
-        if codes.min() < -1 or codes.max() >= len(levels):
-            raise TableError(f"column `{name[:60]}` has a code outside its {len(levels)} texts")
+        if codes.min() < -1 or codes.max() >= len(listed):
+            raise TableError(f"column `{name[:60]}` has a code outside its {len(listed)} texts")
+        # Texts that no row uses must not cost their reader anything.
+        levels, codes = (listed[:], codes) if len(listed) <= len(codes) + 16 else _used_levels(listed, codes)
     else:
         levels, codes = encode_texts(fields["texts"][:])
     if "nulls" in fields:
@@ -215,6 +217,8 @@ def split_rows(columns: Mapping[str, Numbers | Texts]) -> Iterator[Mapping[str, 
         }
 
 
-def _used_levels(levels: Sequence[str], codes: NDArray[np.int32]) -> Texts:
+def _used_levels(levels: Sequence[str], codes: NDArray[np.int32]) -> tuple[list[str], NDArray[np.int32]]:
     used = np.unique(codes[codes >= 0])
-    return [levels[code] for code in used], np.where(codes < 0, -1, np.searchsorted(used, codes)).astype(np.int32)
+    return [levels[code] for code in used.tolist()], np.where(codes < 0, -1, np.searchsorted(used, codes)).astype(
+        np.int32
+    )

@@ -10,7 +10,7 @@ import grpc
 
 from betahat.api.calls import Context, Handler, Meter, Router, parse
 from betahat.api.moulds import Asked, ReplyMoulds, RequestMoulds, serialize
-from betahat.api.tables import to_frame
+from betahat.api.tables import read_frame, to_frame
 from betahat.design.frame import Frame
 from betahat.errors import Refusal
 from betahat.modeling.prediction import Options
@@ -27,6 +27,7 @@ _INTERVALS: dict[int, Interval | None] = {
 }
 _SKIPS: dict[int, bool] = {pb.ON_INVALID_UNSPECIFIED: False, pb.ON_INVALID_FAIL: False, pb.ON_INVALID_SKIP: True}
 _DEFAULTS = Options()
+_SMALL_BYTES = 16 << 10
 
 
 class _Channel:
@@ -72,7 +73,7 @@ class Prediction:
             if known := channel.requests.read(content):
                 asked, frame = known
             else:
-                request, asked, frame = _read(content, channel.streamed)
+                request, asked, frame = await _read(content, channel.streamed)
             model, digest, options, packed = asked
             rows, first_row = len(frame.numbers), 1
             if position and position.served and not model:
@@ -103,9 +104,9 @@ class Prediction:
         return reply
 
 
-def _read(content: bytes, streamed: bool) -> tuple[pb.PredictRequest, Asked, Frame]:
+async def _read(content: bytes, streamed: bool) -> tuple[pb.PredictRequest, Asked, Frame]:
     request = parse(pb.PredictStreamRequest, content).request if streamed else parse(pb.PredictRequest, content)
-    frame, packed = to_frame(request.rows)
+    frame, packed = to_frame(request.rows) if len(content) < _SMALL_BYTES else await read_frame(request.rows)
     return request, Asked(request.model, request.expected_digest, _options(request), packed), frame
 
 

@@ -61,7 +61,7 @@ class Registry:
         self, requests: AsyncIterator[pb.UploadDatasetRequest], context: Context
     ) -> pb.UploadDatasetResponse:
         first = await anext(requests, pb.UploadDatasetRequest())
-        record = await self._datasets.upload(first.name, incoming(first, requests), author(context))
+        record = await self._datasets.upload(first.name, await incoming(first, requests), author(context))
         return pb.UploadDatasetResponse(dataset=_dataset(record))
 
     async def get_dataset(self, request: pb.GetDatasetRequest, _: Context) -> pb.GetDatasetResponse:

@@ -1,5 +1,6 @@
 """Between `Table` messages and frames."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator
 from typing import Protocol
 
@@ -31,11 +32,24 @@ def to_frame(table: Table) -> tuple[Frame, bool]:
     return Frame(names, widths, numbers, texts), packed
 
 
-def incoming(first: Chunk, rest: AsyncIterator[Chunk]) -> Incoming:
-    frames = (to_frame(chunk.rows)[0] async for chunk in rest if chunk.rows.columns)
+def _is_slow_to_read(table: Table) -> bool:
+    """Packed values cost next to nothing, but every other one becomes a Python object."""
+    columns = table.columns
+    return (
+        len(columns) > 200
+        or sum(len(c.numbers) + len(c.texts) + len(c.booleans) + len(c.names) for c in columns) > 5000
+    )
+
+
+async def read_frame(table: Table) -> tuple[Frame, bool]:
+    return await asyncio.to_thread(to_frame, table) if _is_slow_to_read(table) else to_frame(table)
+
+
+async def incoming(first: Chunk, rest: AsyncIterator[Chunk]) -> Incoming:
+    frames = ((await read_frame(chunk.rows))[0] async for chunk in rest if chunk.rows.columns)
     if not first.rows.columns:
         raise Refusal("NO_ROWS", "the first message has no rows")
-    return Incoming(to_frame(first.rows)[0], frames, first.total_rows)
+    return Incoming((await read_frame(first.rows))[0], frames, first.total_rows)
 
 
 def report_parts(report: StoredReport) -> Iterator[Report]:

@@ -42,7 +42,7 @@ class Training:
             FitOrder(
                 FitSpec(spec.estimator, spec.formula, _params(spec), spec.weights or None, spec.seed),
                 NewVersion(spec.model, spec.promote, spec.force, author(context, spec.reason)),
-                spec.dataset or incoming(first, requests),
+                spec.dataset or await incoming(first, requests),
                 spec.request_id,
                 context.time_remaining(),
             )

@@ -33,3 +33,5 @@ def run() -> None:
         app(prog_name="betahat")
     except (BetahatError, Refusal) as error:
         sys.exit(f"error: {printable(error.message)} [{error.reason}]")
+    except UnicodeEncodeError as error:
+        sys.exit(f"error: {error.object[:80]!a} is not valid text in {error.encoding}")

@@ -150,7 +150,7 @@ def audit(
         }
         for entry in entries
     ]
-    print_json(entries) if as_json else print_rows(rows, "Nothing has changed yet.")
+    print_json(entries) if as_json else print_rows(rows, "No changes are recorded.")
 
 
 def _local(time: datetime) -> str:

@@ -95,7 +95,7 @@ def _p_value(value: float) -> str:
 
 
 def _stats(stats: dict[str, float]) -> Iterator[str]:
-    texts = {name: (_p_value if name.endswith("p_value") else _stat)(value) for name, value in stats.items()}
+    texts = {name: _stat(name, value) for name, value in stats.items()}
     unsaid = {name: text for name, text in texts.items() if text != "NA" and name not in ("n", "n_dropped")}
     for sentence in _SENTENCES:
         names = [name for _, name, _, _ in string.Formatter().parse(sentence) if name]
@@ -105,5 +105,6 @@ def _stats(stats: dict[str, float]) -> Iterator[str]:
     yield from textwrap.wrap(printable(",  ".join(f"{name}: {text}" for name, text in unsaid.items())), 100)
 
 
-def _stat(value: float) -> str:
-    return number(value, 5)
+def _stat(name: str, value: float) -> str:
+    # Likelihoods are compared by their differences, so large values get one more digit.
+    return _p_value(value) if name.endswith("p_value") else number(value, 5 if abs(value) >= 10 else 4)

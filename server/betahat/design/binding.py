@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from betahat.design.frame import Frame, Layout, Texts, as_slice, recode
-from betahat.design.levels import NUMBER, group_digest, numbers_as_texts
+from betahat.design.levels import NUMBER, group_digest, number_level, numbers_as_texts
 from betahat.design.recipe import Category, Inputs
 from betahat.design.verdicts import REFUSED, Verdicts
 from betahat.errors import Refusal, listed, quoted
@@ -14,11 +14,33 @@ from betahat.numerics.arrays import Codes, Matrix, Vector
 _UNSEEN = -2
 
 
+class LevelLookup:
+    """Finds a category's levels, also where a file's reader has taken `01` for a number or `TRUE` for a boolean."""
+
+    def __init__(self, category: Category) -> None:
+        self.category = category
+        self._of_text = {level: code for code, level in enumerate(category.levels)}
+        self._of_number: dict[str, int] = {}
+        for code, level in enumerate(category.levels):
+            if NUMBER.fullmatch(level):
+                number = number_level(float(level))
+                self._of_number[number] = _UNSEEN if number in self._of_number else code
+        for word in ("false", "true"):
+            if len(spellings := [code for code, level in enumerate(category.levels) if level.lower() == word]) == 1:
+                self._of_text[word] = spellings[0]
+
+    def codes(self, levels: Sequence[str], were_numbers: bool) -> list[int]:
+        if self.category.is_group:
+            levels, were_numbers = [group_digest(self.category.name, level) for level in levels], False
+        known = self._of_number if were_numbers else self._of_text
+        return [known.get(level, _UNSEEN) for level in levels]
+
+
 class Binding:
     """The plan for one layout of columns. Making it is the slow part, so it is kept for later calls."""
 
-    def __init__(self, inputs: Inputs, level_codes: Sequence[dict[str, int]], layout: Layout) -> None:
-        self._categories = list(zip(inputs.categories, level_codes, strict=True))
+    def __init__(self, inputs: Inputs, lookups: Sequence[LevelLookup], layout: Layout) -> None:
+        self._categories = lookups
         self._start = layout.start
         self._width = sum(inputs.widths)
         wanted = [*zip(inputs.names, inputs.widths, strict=True), *((one.name, 1) for one in inputs.categories)]
@@ -53,13 +75,12 @@ class Binding:
             numbers = whole
         if not self._categories:
             return numbers, []
-        return numbers, [self._codes(category, known, frame, verdicts) for category, known in self._categories]
+        return numbers, [self._codes(lookup, frame, verdicts) for lookup in self._categories]
 
-    def _codes(self, category: Category, known: dict[str, int], frame: Frame, verdicts: Verdicts) -> Codes:
-        name = category.name
+    def _codes(self, lookup: LevelLookup, frame: Frame, verdicts: Verdicts) -> Codes:
+        category, name = lookup.category, lookup.category.name
         levels, sent = frame.texts.get(name) or numbers_as_texts(frame.numbers[:, self._start[name]])
-        keys = [group_digest(name, level) for level in levels] if category.is_group else levels
-        codes = recode(sent, [known.get(key, _UNSEEN) for key in keys])
+        codes = recode(sent, lookup.codes(levels, were_numbers=name not in frame.texts))
         if not np.count_nonzero(codes < 0):
             return codes
         verdicts.mark(REFUSED, codes == -1, "MISSING_VALUE", f"{quoted(name)} is missing")

@@ -68,12 +68,16 @@ class Sample:
             minimum, maximum = self._minimum[positions], self._maximum[positions]
         else:
             minimum, maximum = _ranges(values, np.arange(len(positions)))
-        wild = np.flatnonzero(np.maximum(-minimum, maximum) > limits.MAGNITUDE)
+        sizes = np.maximum(-minimum, maximum)
+        wild = np.flatnonzero((sizes > limits.MAGNITUDE) | ((sizes > 0) & (sizes < 1 / limits.MAGNITUDE)))
         if len(wild):
+            label = cell_names(names, [self._layout.width[name] for name in names])[wild[0]]
             verdicts = Verdicts(len(values))
-            labels = cell_names(names, [self._layout.width[name] for name in names])
-            verdicts.refuse_unusable(values[:, wild[:1]], [labels[wild[0]]])
+            verdicts.refuse_unusable(values[:, wild[:1]], [label])
             verdicts.raise_refusal(self.row_numbers.__getitem__)
+            raise Refusal(
+                "LIMIT_EXCEEDED", f"all of {quoted(label)} is within {1 / limits.MAGNITUDE:g} of 0; rescale it"
+            )
         return Gathered(values, minimum, maximum)
 
     def levels(self, name: str) -> tuple[list[str], Codes]:

@@ -33,7 +33,7 @@ class Expander:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._variables: dict[Node, int] = {}
-        self._dot: list[str] = []
+        self._dot: list[str] | None = None
         self._intercept = True
         self._work = 0
 
@@ -57,6 +57,8 @@ class Expander:
             case Run():
                 return self._run(node)
             case Dot():
+                if self._dot is None:
+                    raise invalid("`.` stands for the predictors, so it cannot be in the response or an offset")
                 return self._dot
             case Call(_, (values, *_), _):
                 return self.columns(values)

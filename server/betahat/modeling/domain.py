@@ -14,13 +14,14 @@ from betahat.design.sample import Gathered
 from betahat.design.verdicts import EXTRAPOLATED, Verdicts
 from betahat.errors import quoted
 from betahat.numerics.arrays import Matrix, Vector
+from betahat.numerics.blocks import some_rows
 
 # With more numeric predictors than this, most ordinary rows are outside some column's range.
 MOST_COLUMNS_BY_RANGE = 10
 # The shares of ordinary new rows that each of the two tests may then mark.
 _FENCE_RATE, _DISTANCE_RATE = 0.003, 0.007
 _SAMPLE_ROWS, _SAMPLE_CELLS = 3000, 1 << 20
-_TAIL_ROWS = 10
+_TAIL_ROWS, _ENOUGH_DISTANCES = 10, 600
 _MOST_COMPONENTS = 50
 
 
@@ -114,7 +115,7 @@ def learn_domain(inputs: Gathered, predictors: int) -> Domain:
     if predictors > MOST_COLUMNS_BY_RANGE:
         rows = len(inputs.values)
         wanted = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // predictors, 100))
-        sample = inputs.values[:: -(-rows // wanted), :predictors]
+        sample = inputs.values[some_rows(rows, wanted), :predictors]
         low, high = _fences(sample, rows, low, high)
         distance, farthest = _learn_distance(sample)
     lower[:predictors], upper[:predictors] = np.clip([low, high], -limits.MAGNITUDE, limits.MAGNITUDE)
@@ -139,7 +140,7 @@ def _fences(sample: Matrix, rows: int, low: Vector, high: Vector) -> tuple[Vecto
 
 
 def _learn_distance(sample: Matrix) -> tuple[Distance | None, float]:
-    """Learns on two thirds of the rows and sets the limit on the rest, which are then as good as new."""
+    """Learns on two thirds of the rows and measures the rest, which are then as good as new, in turns."""
     if len(sample) < 15:
         return None, 0.0
     centred = sample - sample.mean(axis=0)
@@ -149,12 +150,20 @@ def _learn_distance(sample: Matrix) -> tuple[Distance | None, float]:
         return None, 0.0
     # Sorting on the values makes the split independent of the order of rows and columns.
     order = np.argsort(np.sin(1e3 * (centred @ np.divide(1, overall, where=varying, out=np.zeros_like(overall)))))
-    held_out, learning = sample[order[::3]], sample[np.delete(order, np.s_[::3])]
+    distances: list[Vector] = []
+    for fold in range(3):
+        distance = _fit_distance(sample[np.delete(order, np.s_[fold::3])], np.where(varying, 1e-3 * overall, np.inf))
+        distances.append(distance.of(sample[order[fold::3]]))
+        if sum(map(len, distances)) >= _ENOUGH_DISTANCES:
+            break
+    return distance, _upper_limit(np.sort(np.concatenate(distances)))
 
+
+def _fit_distance(learning: Matrix, least_scales: Vector) -> Distance:
     centre = learning.mean(axis=0)
     learning -= centre
     scales = learning.std(axis=0)
-    inverse_scales = np.divide(1, scales, where=varying & (scales > 1e-3 * overall), out=np.zeros_like(scales))
+    inverse_scales = np.divide(1, scales, where=scales > least_scales, out=np.zeros_like(scales))
     learning *= inverse_scales / np.sqrt(len(learning))
     rows, columns = learning.shape
     variances, vectors = np.linalg.eigh(learning.T @ learning if columns <= rows else learning @ learning.T)
@@ -164,8 +173,7 @@ def _learn_distance(sample: Matrix) -> tuple[Distance | None, float]:
     loadings = vectors if columns <= rows else learning.T @ vectors / np.sqrt(leading)
     leftover = max(float(variances[:-count].sum()) / max(columns - count, 1), 1e-8)
     axes = inverse_scales[:, None] * loadings / np.sqrt(leading)
-    distance = Distance(centre, axes, inverse_scales if count < columns else np.empty(0), leading, leftover)
-    return distance, _upper_limit(np.sort(distance.of(held_out)))
+    return Distance(centre, axes, inverse_scales if count < columns else np.empty(0), leading, leftover)
 
 
 def _upper_limit(distances: Vector) -> float:

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from betahat import limits
-from betahat.design.binding import Binding
+from betahat.design.binding import Binding, LevelLookup
 from betahat.design.encoding import Encoder
 from betahat.design.frame import Frame, Layout, Texts, cell_names, join_texts
 from betahat.design.verdicts import REFUSED, STATUSES, Verdicts
@@ -69,7 +69,7 @@ class Predictor:
         self.recipe, self.intervals, self._domain = fitted.recipe, fitted.intervals, fitted.domain
         inputs = fitted.recipe.inputs
         self._cells = cell_names(inputs.names, inputs.widths)
-        self._level_codes = [{level: code for code, level in enumerate(one.levels)} for one in inputs.categories]
+        self._lookups = list(map(LevelLookup, inputs.categories))
         self._levels = {one.name: set(one.levels) for one in inputs.categories if not one.is_group}
         self._bindings: dict[tuple[tuple[str, ...], tuple[int, ...]], Binding] = {}
         self._encoder = Encoder(fitted.recipe, catalogue)
@@ -144,7 +144,7 @@ class Predictor:
         return Answers(verdicts.rows, labelled, columns, verdicts.status_codes, reasons)
 
     def _bind(self, layout: tuple[tuple[str, ...], tuple[int, ...]]) -> Binding:
-        binding = Binding(self.recipe.inputs, self._level_codes, Layout(*layout))
+        binding = Binding(self.recipe.inputs, self._lookups, Layout(*layout))
         if len(self._bindings) >= _KEPT_BINDINGS:
             self._bindings = {}
         # A layout swollen by unused columns would hold memory that the cache does not count.

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from betahat.numerics.arrays import Matrix
+from betahat.numerics.arrays import Indices, Matrix
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -28,8 +28,9 @@ _STRIPES = 8
 def row_products(matrix: Matrix, weights: Matrix) -> Matrix:
     """`matrix @ weights`, for predictions. BLAS would round each row according to the size of its batch."""
     if not 1 < len(matrix) <= EXACT_BATCH_ROWS:
-        return matrix.dot(weights)
-    product: Matrix = (np.vecdot if weights.ndim == 1 else np.vecmat)(np.ascontiguousarray(matrix), weights)
+        product: Matrix = matrix.dot(weights)
+    else:
+        product = (np.vecdot if weights.ndim == 1 else np.vecmat)(np.ascontiguousarray(matrix), weights)
     return product
 
 
@@ -39,6 +40,13 @@ def keep_freed_memory() -> None:
     glibc hands large blocks straight back to the kernel, until it has seen a larger one freed.
     """
     np.empty(30 << 20, np.uint8)
+
+
+def some_rows(rows: int, wanted: int) -> slice | Indices:
+    """A repeatable sample, in order. Every k-th row would be blind to data that alternates, as visits do."""
+    if rows <= wanted:
+        return slice(None)
+    return ((np.arange(wanted) + np.random.default_rng(0).random(wanted)) * (rows / wanted)).astype(np.intp)
 
 
 def cores() -> int:

@@ -1,6 +1,5 @@
 """Response distributions of generalized linear models, each bound to a link."""
 
-import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
@@ -207,7 +206,10 @@ class NegativeBinomial(Poisson):
     def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
         if np.isinf(self.theta):
             return super().unit_deviance(y, mu)
-        return np.asarray(2 * (special.rel_entr(y, mu) - (y + self.theta) * np.log1p((y - mu) / (mu + self.theta))))
+        # Two terms that are each small near the fit, however large y or theta is. The usual form cancels.
+        theta, gap = self.theta, y - mu
+        counts = np.where(y > 0, y * _log_ratio(y * (mu + theta), mu * (y + theta), theta * gap), 0.0)
+        return 2 * (counts - theta * _log_ratio(y + theta, mu + theta, gap))
 
     def log_likelihood(self, y: Vector, weights: Vector, deviance: float) -> float:
         theta = self.theta
@@ -217,8 +219,8 @@ class NegativeBinomial(Poisson):
         saturated = ways - theta * np.log1p(y / theta) + special.xlogy(y, y / (theta + y))
         return float(weights @ saturated - deviance / 2)
 
-    def refitted(self, y: Vector, mu: Vector, weights: Vector) -> "NegativeBinomial":
-        """The family with the theta of greatest likelihood at these means."""
+    def best_theta(self, y: Vector, mu: Vector, weights: Vector) -> float:
+        """The theta of greatest likelihood at these means."""
         from scipy import optimize  # slow to import, and only fits need it
 
         counts, positions = np.unique(y, return_inverse=True)
@@ -235,11 +237,15 @@ class NegativeBinomial(Poisson):
         while slope(high) > 0:
             high += 1
             if high > ceiling:
-                return dataclasses.replace(self, theta=np.inf)
+                return np.inf
         low = high - 1
         while slope(low) < 0:
             high, low = low, low - 1
-        return dataclasses.replace(self, theta=float(np.exp(optimize.brentq(slope, low, high, xtol=1e-11))))
+        return float(np.exp(optimize.brentq(slope, low, high, xtol=1e-11)))
+
+
+def _log_ratio(top: Vector, bottom: Vector, difference: Vector) -> Vector:
+    return np.where(np.abs(difference) < bottom / 2, np.log1p(difference / bottom), np.log(top / bottom))
 
 
 class Gamma(Family):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from betahat.numerics.arrays import EPSILON, Indices, Matrix, Vector
-from betahat.numerics.blocks import map_blocks, sum_blocks
+from betahat.numerics.blocks import map_blocks, some_rows, sum_blocks
 
 ALIAS_TOLERANCE = 1e-9
 # Cross-products square the condition number. Up to here they keep ten digits.
@@ -43,7 +43,7 @@ class DenseDesign:
             block *= scale[rows, None]
         return block
 
-    def subsample(self, rows: Indices) -> "DenseDesign":
+    def subsample(self, rows: slice | Indices) -> "DenseDesign":
         return DenseDesign(np.asfortranarray(self.matrix[rows]), self.centre, self.intercept, self.far)
 
     def times(self, coefficients: Vector) -> Vector:
@@ -149,7 +149,7 @@ class Basis:
 
 def find_basis(matrix: Matrix, intercept: bool, weights: Vector) -> Basis:
     """Drops each column with under ALIAS_TOLERANCE of its centred length left after the earlier ones."""
-    sample = matrix[:: max(1, len(matrix) // 1000)]
+    sample = matrix[some_rows(len(matrix), 1000)]
     centre = sample.mean(axis=0) if intercept else np.zeros(matrix.shape[1])
     far = bool(np.any(np.abs(centre) > 100 * sample.std(axis=0)))
     columns = DenseDesign(matrix, centre, intercept, far)

@@ -30,14 +30,17 @@ class Database:
     @classmethod
     def for_serving(cls, directory: Path) -> "Database":
         """Creates or upgrades the store, and keeps other servers out of it."""
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         database = cls(directory)
         try:
+            directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             fcntl.flock(database._held.enter_context((directory / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            (directory / FILE_NAME).touch(mode=0o600)
         except BlockingIOError:
             raise Refusal("STORE_IN_USE", f"another server is using the store {directory}", "UNAVAILABLE") from None
-        if not (directory / FILE_NAME).exists():
-            (directory / FILE_NAME).touch(mode=0o600)
+        except OSError as error:
+            raise Refusal(
+                "STORE_UNAVAILABLE", f"{directory} cannot be a store: {error.strerror}", "UNAVAILABLE"
+            ) from None
         database._migrate()
         database.scrub()
         return database

@@ -105,7 +105,7 @@ def delete_model(connection: Connection, model: str, author: audit.Author) -> li
     """Its aliases must be gone already. Returns the numbers of the versions that it had."""
     numbers = list(connection.scalars(select(versions.c.number).where(versions.c.model == model)))
     connection.execute(versions.delete().where(versions.c.model == model))
-    connection.execute(receipts.delete().where(receipts.c.model == model, receipts.c.alias.is_(None)))
+    connection.execute(receipts.delete().where(receipts.c.model == model))
     audit.record(connection, author, "delete_model", model, model, before=f"versions: {len(numbers)}")
     return numbers
 

@@ -36,7 +36,7 @@ class Batcher:
         if self._until_next_look:
             self._until_next_look -= 1
             return None
-        if options.costs or not served.batches_exactly:
+        if options.costs or not served.is_one_cheap_row(frame) or not served.batches_exactly:
             return None
         if not self._waiting:
             self._loop.call_soon(self._turn, 0, 0)

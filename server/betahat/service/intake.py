@@ -58,15 +58,14 @@ class Intake:
             else:
                 await asyncio.to_thread(writer.write, chunk)
 
+        await write(incoming.first)
         try:
             async with asyncio.timeout(self._timeout):
-                await write(incoming.first)
-                async for chunk in incoming.rest:
+                # A sender that has stalled must not keep its place, and its memory, from the others.
+                while chunk := await asyncio.wait_for(anext(incoming.rest, None), limits.SECONDS_BETWEEN_CHUNKS):
                     await write(chunk)
         except TimeoutError:
-            raise Refusal(
-                "TIME_LIMIT", f"the rows took over {self._timeout:g} s to arrive", "DEADLINE_EXCEEDED"
-            ) from None
+            raise Refusal("TIME_LIMIT", "the rows stopped arriving, or took too long", "DEADLINE_EXCEEDED") from None
         shared = writer.finish() if small else await asyncio.to_thread(writer.finish)
         return Received(shared, writer.rows, writer.columns)
 

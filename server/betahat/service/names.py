@@ -15,7 +15,9 @@ _NUMBER = re.compile(r"[1-9][0-9]{0,8}")
 
 def check_name(name: str, what: str = "model") -> str:
     if not _NAME.fullmatch(name):
-        raise Refusal("INVALID_NAME", f"{quoted(name)} is not a {what}'s name: use 1 to 64 letters, digits, - and _")
+        raise Refusal(
+            "INVALID_NAME", f"{quoted(name)} is not a valid {what} name: use 1 to 64 letters, digits, - and _"
+        )
     return name
 
 

@@ -27,6 +27,7 @@ from betahat.service.store import Store
 
 # Up to about a millisecond of work stays on the event loop. A thread would cost more than it frees.
 _LOOP_CELLS = 1 << 18
+_CELLS_PER_TEXT = 100
 
 
 @contextlib.contextmanager
@@ -66,9 +67,15 @@ class Served:
         cheap = self.predictor.cost(EXACT_BATCH_ROWS, Options("confidence")) <= 4 * _LOOP_CELLS
         return cheap and batches_exactly(self.predictor, self.manifest.probes)
 
+    def is_one_cheap_row(self, frame: Frame) -> bool:
+        return self._row_is_cheap and len(frame.numbers) == 1 and len(frame.names) * _CELLS_PER_TEXT <= _LOOP_CELLS
+
+    def _cost(self, frame: Frame, options: Options) -> int:
+        texts = len(frame.names) + sum(len(levels) for levels, _ in frame.texts.values())
+        return self.predictor.cost(len(frame.numbers), options) + texts * _CELLS_PER_TEXT
+
     async def predict(self, frame: Frame, options: Options, first_row: int = 1) -> Answers:
-        rows = len(frame.numbers)
-        if (rows == 1 and self._row_is_cheap) or self.predictor.cost(rows, options) <= _LOOP_CELLS:
+        if self.is_one_cheap_row(frame) or self._cost(frame, options) <= _LOOP_CELLS:
             answers = self.predictor.predict(frame, options, first_row)
         else:
             answers = await asyncio.to_thread(self.predictor.predict, frame, options, first_row)

@@ -1,6 +1,7 @@
 """Finds the table in a file: its separator, its header, and its cells as text."""
 
 import csv
+import functools
 import io
 import itertools
 import re
@@ -89,14 +90,15 @@ def _stack(rows: Sequence[Sequence[str]]) -> pl.Series:
 def read_workbook(path: Path, sheet: str | None) -> Grid:
     with path.open("rb") as file:
         workbook = CalamineWorkbook.from_filelike(file)
+        read = functools.partial(workbook.get_sheet_by_name, load_merged_cells=False)
         if sheet is None:
-            filled = [name for name in workbook.sheet_names if workbook.get_sheet_by_name(name).start]
+            filled = [name for name in workbook.sheet_names if read(name).start]
             if len(filled) != 1:
                 raise FileProblem(f"it has {len(filled)} sheets with data {filled}; choose one with the option `sheet`")
             sheet = filled[0]
         if sheet not in workbook.sheet_names:
             raise FileProblem(f"it has no sheet `{sheet}`, only {workbook.sheet_names}")
-        rows = [[level_text(cell) or "" for cell in row] for row in workbook.get_sheet_by_name(sheet).to_python()]
+        rows = [[level_text(cell) or "" for cell in row] for row in read(sheet).to_python()]
     rows = list(itertools.dropwhile(lambda row: not any(map(str.strip, row)), rows))
     place = _find_header(rows[:_HEAD_ROWS])
     return _tidy(rows[place], _stack(rows[place + 1 :]))
