@@ -1,0 +1,89 @@
+"""A real server for tests, and shorthand for what they assert."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from betahat_client import BetahatError, Client
+
+ROOT = Path(__file__).parent.parent
+BETAHAT = str(Path(sys.executable).with_name("betahat"))
+PLUGINS = ROOT / "tests/plugins"
+TRIAL = ROOT / "tests/reference/trial.csv"
+LINE = {"x": [1.0, 2.0, 3.0, 4.0, 5.0], "y": [2.1, 3.9, 6.2, 7.8, 10.1]}
+
+
+def environment(**extra):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("BETAHAT_")}
+    return inherited | {"PYTHONPATH": str(PLUGINS)} | extra
+
+
+class Server:
+    def __init__(self, folder, *flags, port=0, **variables):
+        self.store, self._log = folder / "store", folder / "server.log"
+        command = [BETAHAT, "serve", "--store", self.store, "--port", str(port), "--http-port", "0", *flags]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(command, stderr=log, env=environment(**variables))
+        wait_until(lambda: self.events("ready") or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log
+        (ready,) = self.events("ready")
+        self.address, self.http = ready["grpc"], f"http://{ready['http']}"
+        self.client = Client(self.address)
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def events(self, name):
+        entries = [json.loads(line) for line in self.log.split("\n")[:-1] if line.startswith("{")]
+        return [entry for entry in entries if entry["event"] == name]
+
+    def get(self, path):
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.http + path) as response:
+            return response.read().decode()
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        samples = (one for family in text_string_to_metric_families(self.get("/metrics")) for one in family.samples)
+        return sum(one.value for one in samples if one.name == name and labels.items() <= one.labels.items())
+
+    def workers(self):
+        return psutil.Process(self.process.pid).children()
+
+    def stored_bytes(self):
+        return b"".join(file.read_bytes() for file in self.store.iterdir())
+
+    def stop(self):
+        self.client.close()
+        self.process.terminate()
+        return self.process.wait(30)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+
+
+@contextlib.contextmanager
+def refused(reason, *words, code="INVALID_ARGUMENT"):
+    with pytest.raises(BetahatError) as caught:
+        yield caught
+    error = caught.value
+    assert (error.code, error.reason) == (code, reason), error.message
+    assert [word for word in words if word not in error.message] == [], error.message
+
+
+def run(*words, **variables):
+    command = [BETAHAT, *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, env=environment(**variables), timeout=120)

@@ -1,0 +1,100 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from betahat.conformance import checks
+from betahat.plugin.catalogue import load_catalogue
+from support import LINE, PLUGINS, ROOT, refused
+
+FAMILIES = "binomial poisson gamma inverse_gaussian quasibinomial quasipoisson negative_binomial multinomial"
+CATALOGUE = load_catalogue()
+VARIANTS = [
+    *((name, {}, ".") for name in CATALOGUE.estimators),
+    *(("glm", {"family": family}, ".") for family in FAMILIES.split()),
+    ("glm", {"family": "binomial", "link": "probit", "firth": True}, "poly(age, 2) + ns(dose, 3) + site:log(marker)"),
+    ("glm", {"family": "multinomial", "firth": True}, "."),
+    ("glm", {"family": "poisson", "covariance": "hc3"}, "site * age + offset(sqrt(dose))"),
+]
+
+
+@pytest.mark.parametrize(
+    "check",
+    [one for name, params, terms in VARIANTS for one in checks(name, params, terms=terms, catalogue=CATALOGUE)],
+    ids=str,
+)
+def test_conformance(check):
+    check()
+
+
+@pytest.mark.parametrize(
+    ("fault", "caught_by"),
+    [
+        ("order", "row_order"),
+        ("batch", "one_row_against_a_batch"),
+        ("random", "repeatable_fits"),
+        ("write", "inputs_left_untouched"),
+    ],
+)
+def test_the_checks_catch_faults(monkeypatch, fault, caught_by):
+    monkeypatch.syspath_prepend(PLUGINS)
+    sound, faulty = (
+        [c for c in checks("puppet", {"fault": one}) if c.name.endswith(caught_by)] for one in (None, fault)
+    )
+    sound[0]()
+    with pytest.raises((AssertionError, ValueError)):
+        faulty[0]()
+
+
+def test_broken_plugins_are_logged_counted_and_skipped(server):
+    why = {event["plugin"].removeprefix("awkward:"): event["why"] for event in server.events("plugin_skipped")}
+    assert why.keys() == {"absent", "duplicate", "half_good", "misspelt", "raising", "unmarked"}
+    assert "'ols' is taken" in why["duplicate"]
+    assert server.metric("betahat_plugins", state="skipped") == 6
+    providers = {method.name: method.provider.split()[0] for method in server.client.estimators()}
+    assert {name for name in providers if providers[name] != "betahat"} == {"mirror", "puppet"}
+
+
+def test_the_catalogue_gives_each_parameters_schema(client):
+    glm = next(method for method in client.estimators() if method.name == "glm")
+    family = glm.params_schema["properties"]["family"]
+    assert (family["default"], set(family["enum"])) == ("gaussian", {"gaussian", *FAMILIES.split()})
+    assert {"weights", "offset"} <= set(glm.traits)
+    assert {"log", "ns", "poly", "sqrt"} <= {method.name for method in client.transforms()}
+    with refused("UNKNOWN_ESTIMATOR", "did you mean `ols`", code="NOT_FOUND"):
+        client.fit("m", "OLS", LINE, "y ~ x")
+
+
+def test_what_an_estimator_does_not_support_is_refused(client):
+    for formula, weights in (("y ~ x", "x"), ("y ~ offset(x)", None), ("y ~ x - 1", None)):
+        with refused("UNSUPPORTED", "`puppet`"):
+            client.fit("m", "puppet", LINE, formula, weights=weights)
+
+
+def test_the_example_installs_conforms_and_fits(start, tmp_path, trial):
+    site = tmp_path / "site"
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--target",
+        site,
+    ]
+    subprocess.run([*install, ROOT / "plugins/example"], check=True, capture_output=True)
+    own_tests = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", ROOT / "plugins/example/tests"]
+    subprocess.run(own_tests, check=True, capture_output=True, env=os.environ | {"PYTHONPATH": str(site)})
+
+    client = start(PYTHONPATH=str(site)).client
+    version = client.fit("nb", "naive_bayes", trial, "ill ~ age", params={"smoothing": 1e-12}, promote=True)
+    assert version.libraries["betahat-naive-bayes"] == "1.0.0"
+    ages = [trial["age"][trial["ill"] == label] for label in ("no", "yes")]
+    no, yes = (len(age) * stats.norm.pdf([40, 70], age.mean(), age.std()) for age in ages)
+    assert_allclose(client.predict("nb", {"age": np.array([40, 70])})["mean"], yes / (no + yes), 1e-9)
