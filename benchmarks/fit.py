@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import psutil
-from harness import BETAHAT, ROOT, betahat, machine, print_table
-from predict import named, simulate
 
 from betahat_client import Client
+from harness import BETAHAT, ROOT, betahat, machine, print_table
+from predict import named, simulate
 
 PEER = ROOT / ".cache/fitters/bin/python"
 LOGISTIC = {"family": "binomial"}

@@ -15,12 +15,13 @@ def model(peer, kind):
         from sklearn import linear_model
     if kind == "ols":
         return linear_model.LinearRegression()
-    return linear_model.LogisticRegression(C=1e12, solver="newton-cg" if peer == "oneDAL" else "newton-cholesky", tol=1e-8)
+    return linear_model.LogisticRegression(C=1e12, solver="lbfgs", tol=1e-6, max_iter=1000)
 
 
 def main(peer, kind, path):
     data = np.load(path)
     x, y = data["x"], data[kind]
+    x = (x - x.mean(axis=0)) / x.std(axis=0)  # their solvers are far slower on raw units, so this is a gift
     times = []
     for _ in range(4):
         fitted, began = model(peer, kind), time.perf_counter()
