@@ -57,7 +57,7 @@ def estimate(training: Training, basis: Basis, problem: GlmProblem) -> Solution[
     with contextlib.suppress(Refusal):
         poisson = _estimate_coefficients(training, basis, _with_theta(problem, np.inf))
         if _log_likelihood(poisson) > _log_likelihood(best):
-            return _estimate_with_theta(training, basis, poisson)
+            return max(poisson, _estimate_with_theta(training, basis, poisson), key=_log_likelihood)
     return best
 
 

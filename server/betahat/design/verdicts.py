@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from betahat import limits
 from betahat.errors import Refusal, quoted
-from betahat.numerics.arrays import Codes, Mask, Matrix
+from betahat.numerics.arrays import Codes, Indices, Mask, Matrix
 
 STATUSES = ("ok", "extrapolated", "refused")
 OK, EXTRAPOLATED, REFUSED = range(3)
@@ -17,10 +17,11 @@ OK, EXTRAPOLATED, REFUSED = range(3)
 class Verdicts:
     """A row keeps the first of its gravest findings. Until there is one, this costs next to nothing."""
 
-    __slots__ = ("causes", "reason_codes", "reasons", "rows", "status_codes")
+    __slots__ = ("_any_refused", "causes", "reason_codes", "reasons", "rows", "status_codes")
 
     def __init__(self, rows: int) -> None:
         self.rows = rows
+        self._any_refused = False
         self.reasons = [""]
         self.causes = [""]  # the stable name of each reason, for errors
         self.status_codes: Codes | None = None
@@ -33,24 +34,24 @@ class Verdicts:
         self, status: int, rows: Mask, cause: str, keys: NDArray[Any], describe: Callable[[int], str]
     ) -> None:
         """As `mark`, with a reason that depends on each row's key."""
-        if not np.count_nonzero(rows):
-            return
+        if np.count_nonzero(rows):
+            places = rows.nonzero()[0]
+            self.mark_places(status, places, cause, keys[places], describe)
+
+    def mark_places(
+        self, status: int, places: Indices, cause: str, keys: NDArray[Any], describe: Callable[[int], str]
+    ) -> None:
+        """As `mark_each`, given only the rows concerned."""
         if self.status_codes is None or self.reason_codes is None:
             self.status_codes, self.reason_codes = np.zeros((2, self.rows), np.int32)
-        chosen = np.flatnonzero(rows & (self.status_codes < status))
-        found = keys[chosen].tolist()
+        graver = self.status_codes[places] < status
+        places, found = places[graver], keys[graver].tolist()
         codes = {key: len(self.reasons) + place for place, key in enumerate(dict.fromkeys(found))}
         self.reasons += map(describe, codes)
         self.causes += [cause] * len(codes)
-        self.status_codes[chosen] = status
-        self.reason_codes[chosen] = [codes[key] for key in found]
-
-    def mark_cells(self, status: int, cells: Mask, cause: str, describe: Callable[[int], str]) -> None:
-        """Marks each row that has a true cell, with a reason about its first such column."""
-        rows = np.asarray(cells.any(axis=1))
-        columns = np.zeros(self.rows, np.intp)
-        columns[rows] = cells[rows].argmax(axis=1)
-        self.mark_each(status, rows, cause, columns, describe)
+        self.status_codes[places] = status
+        self.reason_codes[places] = [codes[key] for key in found]
+        self._any_refused |= status == REFUSED
 
     def refuse_unusable(self, numbers: Matrix, names: Sequence[str]) -> Mask:
         """Refuses rows with a number that no method can use, and returns where those numbers are."""
@@ -60,14 +61,11 @@ class Verdicts:
             (np.isinf(size), "INFINITE_VALUE", "is infinite"),
             (size > limits.MAGNITUDE, "LIMIT_EXCEEDED", f"is beyond the limit of ±{limits.MAGNITUDE:g}"),
         ):
-            self.mark_cells(REFUSED, cells, cause, _about(names, problem))
+            self.mark_each(REFUSED, np.asarray(cells.any(axis=1)), cause, cells.argmax(axis=1), _about(names, problem))
         return ~(size <= limits.MAGNITUDE)
 
     def refused(self) -> Mask | None:
-        if self.status_codes is None:
-            return None
-        refused: Mask = self.status_codes == REFUSED
-        return refused if np.count_nonzero(refused) else None
+        return np.asarray(self.status_codes == REFUSED) if self._any_refused else None
 
     def raise_refusal(self, row_number: Callable[[int], int], hint: str = "") -> None:
         """Fails on the first refused row, if there is one."""

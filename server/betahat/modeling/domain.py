@@ -7,6 +7,7 @@ from functools import cached_property
 from operator import le
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from betahat import limits
@@ -23,6 +24,8 @@ _FENCE_RATE, _DISTANCE_RATE = 0.003, 0.007
 _SAMPLE_ROWS, _SAMPLE_CELLS = 3000, 1 << 20
 _TAIL_ROWS, _ENOUGH_DISTANCES = 10, 600
 _MOST_COMPONENTS = 50
+# Keeps the limit clear of the training row that set it, whose rounding must not decide its status.
+_CLEARANCE = 1.001
 
 
 @dataclass(frozen=True)
@@ -37,17 +40,19 @@ class Distance:
     leftover_variance: float
 
     @cached_property
-    def centre_scores(self) -> Vector:
-        return self.centre @ self.axes
+    def _projection(self) -> NDArray[np.floating]:
+        """Single precision is twice as fast, and ample for a threshold, unless Q would cancel or units are extreme."""
+        sizes = np.abs(self.axes).max(axis=1)
+        ample = not len(self.inverse_scales) and np.all((sizes == 0) | ((sizes > 1e-15) & (sizes < 1e15)))
+        return self.axes.T.astype(np.float32 if ample else np.float64)
 
     def of(self, numbers: Matrix) -> Vector:
-        # Centring after the product saves a pass. A threshold does not need the digits that it may cost.
-        scores = self.axes.T @ numbers.T
-        scores -= self.centre_scores[:, None]
+        centred = np.subtract(numbers, self.centre, out=np.empty_like(numbers, self._projection.dtype))
+        scores = self._projection @ centred.T
         distances: Vector = np.einsum("ij,ij->j", scores, scores)
         if len(self.inverse_scales):
-            standardised = (numbers - self.centre) * self.inverse_scales
-            leftover = np.einsum("ij,ij->i", standardised, standardised) - self.variances @ scores**2
+            centred *= self.inverse_scales
+            leftover = np.einsum("ij,ij->i", centred, centred) - self.variances @ scores**2
             distances += np.maximum(leftover, 0) / self.leftover_variance
         return distances
 
@@ -70,16 +75,17 @@ class Domain:
         inside = numbers >= self.lower_fence
         inside &= numbers <= self.upper_fence
         if np.count_nonzero(inside) < inside.size:
-            outside = numbers[~np.logical_and.reduce(inside, axis=1)]
-            if not np.abs(outside).max() <= limits.MAGNITUDE:
+            places = np.flatnonzero(~np.logical_and.reduce(inside, axis=1))
+            if not np.abs(numbers[places]).max() <= limits.MAGNITUDE:
                 numbers = np.where(verdicts.refuse_unusable(numbers, names), self.minimum, numbers)
-            verdicts.mark_cells(
+            verdicts.mark_places(
                 EXTRAPOLATED,
-                ~inside,
+                places,
                 "",
+                inside[places].argmin(axis=1),
                 lambda column: (
                     f"{quoted(names[column])} is outside the training range, "
-                    f"{self.minimum[column]:.6g} to {self.maximum[column]:.6g}"
+                    f"{self.minimum.item(column):.6g} to {self.maximum.item(column):.6g}"
                 ),
             )
         if self.distance:
@@ -97,7 +103,7 @@ class Domain:
         axes, middle, radius = np.empty((0, 0)), [], 0.999 * math.sqrt(self.farthest)
         if distance:
             axes = np.pad(distance.axes, [(0, len(lower) - len(distance.axes)), (0, 0)])
-            middle = distance.centre_scores.tolist()
+            middle = (distance.centre @ distance.axes).tolist()
 
         def holds(row: Matrix) -> bool:
             values = row.tolist()[0]
@@ -179,8 +185,8 @@ def _fit_distance(learning: Matrix, least_scales: Vector) -> Distance:
 def _upper_limit(distances: Vector) -> float:
     rank = round((len(distances) + 1) * (1 - _DISTANCE_RATE))
     if rank <= len(distances):
-        return float(distances[rank - 1]) * (1 + 1e-6)
+        return float(distances[rank - 1]) * _CLEARANCE
     # Too few rows to see that far into the tail. The cube root of a chi-square is close to normal.
     roots = np.cbrt(distances)
     reach = special.stdtrit(len(roots) - 1, 1 - _DISTANCE_RATE) * np.sqrt(1 + 1 / len(roots))
-    return float(max(roots.mean() + reach * roots.std(ddof=1), roots[-1]) ** 3) * (1 + 1e-6)
+    return float(max(roots.mean() + reach * roots.std(ddof=1), roots[-1]) ** 3) * _CLEARANCE
