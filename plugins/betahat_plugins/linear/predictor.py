@@ -38,9 +38,9 @@ class _Affine:
         self._centre = state["centre"] if state["far"] else None
         self._constant = np.asarray(weights[0] if state["far"] else weights[0] - state["centre"] @ self._slopes)
 
-    def __call__(self, matrix: Matrix) -> Matrix:
-        values = row_products(matrix if self._centre is None else matrix - self._centre, self._slopes)
-        values += self._constant
+    def of(self, matrix: Matrix) -> Matrix:
+        centred = matrix if self._centre is None else matrix - self._centre
+        values: Matrix = row_products(centred, self._slopes) + self._constant
         return values
 
 
@@ -56,19 +56,19 @@ class LinearPredictor:
 
     def eta(self, rows: Rows) -> Matrix:
         """A vector, or a column for each class."""
-        eta = self._eta(rows.matrix)
+        eta = self._eta.of(rows.matrix)
         if rows.offset is not None:
             eta += rows.offset
         return eta
 
     def std_error(self, rows: Rows) -> Vector:
         assert self._root is not None
-        turned = self._root(rows.matrix)
+        turned = self._root.of(rows.matrix)
         return np.asarray(np.sqrt(np.vecdot(turned, turned)))
 
     def flags(self, rows: Rows) -> list[Flag]:
         """Dropping an aliased column is harmless only for rows that keep the training rows' relation."""
         if self._null is None:
             return []
-        departs = (np.abs(self._null(rows.matrix)) > self._null_tolerance).any(axis=1)
+        departs = (np.abs(self._null.of(rows.matrix)) > self._null_tolerance).any(axis=1)
         return [Flag("extrapolated", self._unestimable, departs)]

@@ -4,9 +4,9 @@ A device's messages differ only in their numbers. The first of a kind goes throu
 numbers lie. A later one whose every other byte is the same must mean the same.
 """
 
+import itertools
 import re
 import struct
-import weakref
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -22,9 +22,11 @@ from betahat_wire.v1 import prediction_pb2 as pb
 # Stands for a number. No UTF-8 text, code or length holds these bytes.
 _MARK = bytes(range(0xF6, 0xFE))
 _MARKS = re.compile(b"(?:%s)+" % _MARK)
-_MARKED = np.frombuffer(_MARK)
-_LONGEST_REQUEST = 8192
-_MOST_REQUESTS, _MOST_OF_ONE_LENGTH, _MOST_REPLIES = 2048, 8, 64
+_DOUBLE = np.dtype("<f8")
+_MARKED = np.frombuffer(_MARK, _DOUBLE)
+_ITEM = np.ndarray.item
+_LONGEST = 8192
+_MOST_MOULDS, _MOST_OF_ONE_LENGTH = 2048, 8
 
 
 class Asked(NamedTuple):
@@ -51,20 +53,21 @@ class RequestMoulds:
         self._cutters: dict[int, dict[str, struct.Struct]] = {}
         self._shapes: dict[tuple[struct.Struct, tuple[bytes, ...]], _Shape] = {}
 
-    def read(self, content: bytes) -> tuple[Asked, Frame] | None:
+    def read(self, content: bytes) -> tuple[None, Asked, Frame] | None:
+        """A known message's meaning. It has no parsed form."""
         if cutters := self._cutters.get(len(content)):
             for cutter in cutters.values():
                 pieces = cutter.unpack(content)
                 if shape := self._shapes.get((cutter, pieces[::2])):
                     asked, names, widths, texts, size = shape
-                    return asked, Frame(names, widths, np.ndarray(size, "<f8", b"".join(pieces[1::2])), texts)
+                    return None, asked, Frame(names, widths, np.ndarray(size, _DOUBLE, b"".join(pieces[1::2])), texts)
         return None
 
     def learn(self, content: bytes, request: pb.PredictRequest, asked: Asked, frame: Frame, served: Served) -> None:
         """Overwrites the request's numbers."""
         columns = request.rows.columns
         # Text becomes part of the mould, so it must be a model's own level, and never something like a patient's id.
-        if len(content) > _LONGEST_REQUEST or not served.predictor.knows(frame.texts) or any(c.nulls for c in columns):
+        if len(content) > _LONGEST or not served.predictor.knows(frame.texts) or any(c.nulls for c in columns):
             return
         for column in columns:
             column.numbers[:] = _MARKED.tolist() * len(column.numbers)
@@ -75,7 +78,7 @@ class RequestMoulds:
         fixed = tuple(_MARKS.split(marked))
         runs = map(len, _MARKS.findall(marked))
         layout = "".join(f"{len(piece)}s{run}s" for piece, run in zip(fixed, runs, strict=False)) + f"{len(fixed[-1])}s"
-        if len(self._shapes) >= _MOST_REQUESTS:
+        if len(self._shapes) >= _MOST_MOULDS:
             self._cutters, self._shapes = {}, {}
         cutters = self._cutters.setdefault(len(content), {})
         if layout in cutters or len(cutters) < _MOST_OF_ONE_LENGTH:
@@ -95,7 +98,7 @@ def serialize(served: Served, answers: Answers, packed: bool, streamed: bool) ->
 class ReplyMoulds:
     def __init__(self, streamed: bool) -> None:
         self._streamed = streamed
-        self._moulds = weakref.WeakKeyDictionary[Served, dict[object, tuple[struct.Struct, list[object]]]]()
+        self._moulds: dict[object, tuple[struct.Struct, list[object]]] = {}
 
     def write(self, served: Served, answers: Answers, row: int, packed: bool) -> bytes:
         """The same bytes as `serialize` gives for that row alone."""
@@ -103,17 +106,16 @@ class ReplyMoulds:
         verdict = None
         if status is not None and reasons and status.item(row):
             verdict = status.item(row), reasons[0][reasons[1].item(row)]
-        key = (packed, labels and labels[1].item(row), verdict, *numbers)
-        try:
-            layout, pieces = self._moulds[served][key]
-        except KeyError:
-            layout, pieces = mould = self._cast(served, answers.row(row), packed)
-            moulds = self._moulds.setdefault(served, {})
+        key = (served.ref, packed, labels and labels[1].item(row), verdict, *numbers)
+        if (mould := self._moulds.get(key)) is None:
+            mould = self._cast(served, answers.row(row), packed)
+            if len(self._moulds) >= _MOST_MOULDS:
+                self._moulds = {}
             # A refusal may quote the caller's value, which must not outlive the call.
-            if len(moulds) < _MOST_REPLIES and (verdict is None or verdict[0] != REFUSED):
-                moulds[key] = mould
-        pieces = pieces.copy()
-        pieces[1::2] = [values.item(row) for values in numbers.values()]
+            if mould[0].size <= _LONGEST and (verdict is None or verdict[0] != REFUSED):
+                self._moulds[key] = mould
+        layout, pieces = mould[0], mould[1].copy()
+        pieces[1::2] = map(_ITEM, numbers.values(), itertools.repeat(row))
         return layout.pack(*pieces)
 
     def _cast(self, served: Served, answers: Answers, packed: bool) -> tuple[struct.Struct, list[object]]:

@@ -1,9 +1,9 @@
 """PredictionService. It is the hot path, so it does its own accounting and logs only failures."""
 
 import asyncio
-import functools
 import math
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import grpc
@@ -15,7 +15,6 @@ from betahat.design.frame import Frame
 from betahat.errors import Refusal
 from betahat.modeling.prediction import Options
 from betahat.plugin import Interval
-from betahat.service.metrics import Metrics
 from betahat.service.service import Service
 from betahat.service.serving import Served
 from betahat_wire.v1 import prediction_pb2 as pb
@@ -30,15 +29,6 @@ _DEFAULTS = Options()
 _SMALL_BYTES = 16 << 10
 
 
-class _Channel:
-    """What differs between the unary call and the stream."""
-
-    def __init__(self, method: str, streamed: bool, metrics: Metrics) -> None:
-        self.streamed = streamed
-        self.meter = Meter(method, metrics)
-        self.requests, self.replies = RequestMoulds(streamed), ReplyMoulds(streamed)
-
-
 @dataclass(slots=True)
 class _Position:
     """Where a stream has got to, for a message that continues the one before."""
@@ -48,60 +38,56 @@ class _Position:
     next_row: int = 1
 
 
-class Prediction:
-    def __init__(self, service: Service, router: Router) -> None:
-        self._serving, self._join, self._router = service.serving, service.batcher.join, router
-        self._unary = _Channel("Predict", False, service.metrics)
-        self._stream = _Channel("PredictStream", True, service.metrics)
+def prediction_handlers(service: Service, router: Router) -> dict[str, Handler]:
+    answer_streamed = _answerer(service, router, "PredictStream", streamed=True)
 
-    def handlers(self) -> dict[str, Handler]:
-        return {
-            "Predict": grpc.unary_unary_rpc_method_handler(functools.partial(self._answer, self._unary, None)),
-            "PredictStream": grpc.stream_stream_rpc_method_handler(self._predict_stream),
-        }
-
-    async def _predict_stream(self, _: object, context: Context) -> None:
+    async def predict_stream(_: object, context: Context) -> None:
         position = _Position()
         while isinstance(content := await context.read(), bytes):
-            await context.write(await self._answer(self._stream, position, content, context))
+            await context.write(await answer_streamed(content, context, position))
 
-    async def _answer(self, channel: _Channel, position: _Position | None, content: bytes, context: Context) -> bytes:
+    return {
+        "Predict": grpc.unary_unary_rpc_method_handler(_answerer(service, router, "Predict", streamed=False)),
+        "PredictStream": grpc.stream_stream_rpc_method_handler(predict_stream),
+    }
+
+
+def _answerer(service: Service, router: Router, method: str, streamed: bool) -> Callable[..., Awaitable[bytes]]:
+    serving, batcher, meter = service.serving, service.batcher, Meter(method, service.metrics)
+    requests, replies = RequestMoulds(streamed), ReplyMoulds(streamed)
+
+    async def answer(content: bytes, context: Context, position: _Position | None = None) -> bytes:
         began = time.perf_counter()
-        self._router.calls_in_progress += 1
+        router.calls_in_progress += 1
         try:
-            request = None
-            if known := channel.requests.read(content):
-                asked, frame = known
-            else:
-                request, asked, frame = await _read(content, channel.streamed)
+            request, asked, frame = requests.read(content) or await _read(content, streamed)
             model, digest, options, packed = asked
             rows, first_row = len(frame.numbers), 1
             if position and position.served and not model:
                 if digest or options is not _DEFAULTS:
-                    raise Refusal(
-                        "INVALID_OPTION", "a request with no `model` continues the last, so it takes only `rows`"
-                    )
+                    raise Refusal("INVALID_OPTION", "a request with no `model` continues the last: send only `rows`")
                 served, options, first_row = position.served, position.options, position.next_row
             else:
-                served = self._serving.at_hand(model, digest) or await self._serving.resolve(model, digest)
+                served = serving.at_hand(model, digest) or await serving.resolve(model, digest)
             if position:
                 position.served, position.options, position.next_row = served, options, first_row + rows
 
-            if rows == 1:
-                batch = self._join(served, frame, options)
-                share = await batch if batch else None
-                answers, row = share or (await served.predict(frame, options, first_row), 0)
-                reply = channel.replies.write(served, answers, row, packed)
+            if served.is_one_cheap_row(frame):
+                batch = batcher.join(served, frame, options)
+                answers, row = (await batch if batch else None) or (served.predict_here(frame, options, first_row), 0)
+                reply = replies.write(served, answers, row, packed)
                 if request:
-                    channel.requests.learn(content, request, asked, frame, served)
+                    requests.learn(content, request, asked, frame, served)
             else:
-                reply = serialize(served, await served.predict(frame, options, first_row), packed, channel.streamed)
+                reply = serialize(served, await served.predict(frame, options, first_row), packed, streamed)
         except (Exception, asyncio.CancelledError) as error:
-            await channel.meter.failed(began, error, context)
+            await meter.failed(began, error, context)
         finally:
-            self._router.calls_in_progress -= 1
-        channel.meter.succeeded(began)
+            router.calls_in_progress -= 1
+        meter.succeeded(began)
         return reply
+
+    return answer
 
 
 async def _read(content: bytes, streamed: bool) -> tuple[pb.PredictRequest, Asked, Frame]:

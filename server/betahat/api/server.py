@@ -17,7 +17,7 @@ from betahat import limits, logs
 from betahat.api.calls import Router
 from betahat.api.http import HttpServer
 from betahat.api.ports import address_of
-from betahat.api.prediction import Prediction
+from betahat.api.prediction import prediction_handlers
 from betahat.api.registry import Registry
 from betahat.api.training import Training
 from betahat.errors import Refusal
@@ -56,7 +56,7 @@ async def serve(
     router, checks = Router(service.metrics), health.aio.HealthServicer()
     server = grpc.aio.server(options=_OPTIONS)
     services = {
-        "betahat.v1.PredictionService": Prediction(service, router).handlers(),
+        "betahat.v1.PredictionService": prediction_handlers(service, router),
         **{
             descriptor.full_name: router.handlers(descriptor, servicer)
             for descriptor, servicer in (

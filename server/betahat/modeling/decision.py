@@ -12,8 +12,8 @@ from betahat.numerics.arrays import Codes, Matrix, Vector
 
 # The loss for each pair of a true and a predicted class.
 Costs = Mapping[tuple[str, str], float]
-# An array, since NumPy is slow to convert a Python float.
-_ONE = np.array(1.0)
+# Made once, since NumPy is slow to convert Python's own.
+_ONE, _CODE = np.array(1.0), np.dtype(np.int32)
 
 
 class Decider:
@@ -47,7 +47,7 @@ class Decider:
                 columns[name] = values
             else:
                 columns |= {f"{name}[{place}]": column for place, column in enumerate(values.T, 1)}
-        return None if labels is None else labels.astype(np.int32), columns
+        return None if labels is None else labels.astype(_CODE), columns
 
     def _least_loss(self, columns: dict[str, Vector], costs: Costs) -> NDArray[np.intp]:
         if not self._classes or self._probabilities[0] not in columns:

@@ -32,11 +32,11 @@ class Batcher:
         self._until_next_look = 0
 
     def join(self, served: Served, frame: Frame, options: Options) -> asyncio.Future[Share] | None:
-        """None if the call is better answered at once."""
+        """Takes one cheap row. None if the call is better answered at once."""
         if self._until_next_look:
             self._until_next_look -= 1
             return None
-        if options.costs or not served.is_one_cheap_row(frame) or not served.batches_exactly:
+        if options.costs or not served.batches_exactly:
             return None
         if not self._waiting:
             self._loop.call_soon(self._turn, 0, 0)

@@ -75,10 +75,15 @@ class Served:
         return self.predictor.cost(len(frame.numbers), options) + texts * _CELLS_PER_TEXT
 
     async def predict(self, frame: Frame, options: Options, first_row: int = 1) -> Answers:
-        if self.is_one_cheap_row(frame) or self._cost(frame, options) <= _LOOP_CELLS:
-            answers = self.predictor.predict(frame, options, first_row)
-        else:
-            answers = await asyncio.to_thread(self.predictor.predict, frame, options, first_row)
+        if self._cost(frame, options) <= _LOOP_CELLS:
+            return self.predict_here(frame, options, first_row)
+        answers = await asyncio.to_thread(self.predictor.predict, frame, options, first_row)
+        self.count(answers.rows, answers.status)
+        return answers
+
+    def predict_here(self, frame: Frame, options: Options, first_row: int = 1) -> Answers:
+        """On the event loop, so only for cheap work."""
+        answers = self.predictor.predict(frame, options, first_row)
         self.count(answers.rows, answers.status)
         return answers
 
