@@ -14,6 +14,7 @@ from betahat.numerics.arrays import Codes, Matrix, Vector
 Costs = Mapping[tuple[str, str], float]
 # Made once, since NumPy is slow to convert Python's own.
 _ONE, _CODE = np.array(1.0), np.dtype(np.int32)
+_ONE_LABEL = np.array([0], _CODE), np.array([1], _CODE)
 
 
 class Decider:
@@ -38,7 +39,7 @@ class Decider:
         elif self._event is not None:
             mean = arrays["mean"]
             first, second = (_ONE - mean, mean) if self._event else (mean, _ONE - mean)
-            labels = second > first
+            labels = _ONE_LABEL[second.item() > first.item()] if len(mean) == 1 else second > first
             columns = {self._probabilities[0]: first, self._probabilities[1]: second}
         if costs:
             labels = self._least_loss(columns, costs)
@@ -47,7 +48,7 @@ class Decider:
                 columns[name] = values
             else:
                 columns |= {f"{name}[{place}]": column for place, column in enumerate(values.T, 1)}
-        return None if labels is None else labels.astype(_CODE), columns
+        return None if labels is None else labels.astype(_CODE, copy=False), columns
 
     def _least_loss(self, columns: dict[str, Vector], costs: Costs) -> NDArray[np.intp]:
         if not self._classes or self._probabilities[0] not in columns:

@@ -20,6 +20,7 @@ from betahat.plugin.catalogue import Catalogue
 
 _BLOCK_CELLS = 1 << 20
 _KEPT_BINDINGS = 8
+_DOUBLE = np.dtype(np.float64)
 
 
 class Options(NamedTuple):
@@ -123,7 +124,7 @@ class Predictor:
         for flag in prediction.flags:
             verdicts.mark(STATUSES.index(flag.status), flag.rows, "NO_PREDICTION", flag.reason)
         for name, values in prediction.columns.items():
-            if len(values) != verdicts.rows or values.dtype.char != "d":
+            if len(values) != verdicts.rows or values.dtype != _DOUBLE:
                 raise TypeError(f"{name} is not an array of 64-bit floats with a row for each row")
             if values.size == 1 and math.isfinite(values.item()):
                 continue
@@ -139,7 +140,7 @@ class Predictor:
             if (refused := verdicts.refused()) is not None:
                 columns = {name: np.where(refused, np.nan, values) for name, values in columns.items()}
                 if labels is not None:
-                    labels[refused] = -1
+                    labels = np.where(refused, np.int32(-1), labels)
         labelled = None if labels is None else (self._classes, labels)
         return Answers(verdicts.rows, labelled, columns, verdicts.status_codes, reasons)
 
