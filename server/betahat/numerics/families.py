@@ -85,7 +85,7 @@ class Family(ABC):
             return float(weights[rows] @ deviances)
 
         with np.errstate(all="ignore"):
-            return Working(sum(map_blocks(fill, len(y), 8)), score, information)
+            return Working(sum(map_blocks(fill, len(y), 2)), score, information)
 
     def _unit_working(self, y: Vector, eta: Vector) -> tuple[Vector, Vector, Vector]:
         mu, slope = self.link.mean(eta), self.link.slope(eta)
