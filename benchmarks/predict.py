@@ -19,7 +19,7 @@ from harness import ROOT, betahat, free_port, h2load, machine, print_table, runn
 PEER = ROOT / ".cache/mlserver/bin"
 PREDICT, STREAM = "/betahat.v1.PredictionService/Predict", "/betahat.v1.PredictionService/PredictStream"
 INFER = "/inference.GRPCInferenceService/ModelInfer"
-ROUNDS = 5
+ROUNDS = 7
 
 
 def simulate(random, rows, columns=20):
@@ -132,12 +132,12 @@ def report(results, ready, memory):
         return statistics.median(getattr(one, figure) for one in results[load, side])
 
     def row(title, load, figure, target="", peer_load=None, floor_load=None):
-        best, style = (max, "{:,.0f}/s") if figure == "per_second" else (min, "{:.2f} ms")
+        best, style = (max, "{:,.0f}/s") if figure == "per_second" else (min, "{:.3f} ms")
         peer_load = peer_load or load
         ours, floor = median(load, "ours", figure), median(floor_load or load, "floor", figure)
         peer = best(median(peer_load, form, figure) for form in ("raw", "typed") if (peer_load, form) in results)
         ratio = ours / peer if figure == "per_second" else peer / ours
-        return [title, style.format(ours), style.format(peer), f"{ratio:.1f}x", target, style.format(floor)]
+        return [title, style.format(ours), style.format(peer), f"{ratio:.2f}x", target, style.format(floor)]
 
     print(f"{machine()}; the median of {ROUNDS} rounds")
     print_table(

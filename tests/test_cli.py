@@ -3,13 +3,14 @@ import io
 import json
 import os
 import pty
+import re
 import subprocess
 
 import polars as pl
 import pytest
 
 from betahat_client import Client
-from support import BETAHAT, TRIAL, environment, run
+from support import BETAHAT, ROOT, TRIAL, environment, run
 
 
 @pytest.fixture
@@ -121,6 +122,9 @@ def test_the_demo_fits_predicts_and_keeps_serving(tmp_path):
                 assert all(words in shown for words in ("Wolberg", "Odds ratios:", "Residual deviance", "extrapolated"))
                 with Client(line.partition("=")[2].strip()) as client:
                     assert client.model("breast-cancer").version_count == 1
+                (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+                exec(snippet.replace("127.0.0.1:50051", line.partition("=")[2].strip()), names := {})
+                assert names["risk"]["lower"] < names["risk"]["mean"] < names["risk"]["upper"]
             finally:
                 demo.terminate()
         assert demo.returncode == 0

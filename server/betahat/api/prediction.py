@@ -19,12 +19,15 @@ from betahat.service.service import Service
 from betahat.service.serving import Served
 from betahat_wire.v1 import prediction_pb2 as pb
 
+SERVICE = pb.DESCRIPTOR.services_by_name["PredictionService"].full_name
+
 _INTERVALS: dict[int, Interval | None] = {
     pb.INTERVAL_UNSPECIFIED: None,
     pb.INTERVAL_CONFIDENCE: "confidence",
     pb.INTERVAL_PREDICTION: "prediction",
 }
 _SKIPS: dict[int, bool] = {pb.ON_INVALID_UNSPECIFIED: False, pb.ON_INVALID_FAIL: False, pb.ON_INVALID_SKIP: True}
+_AWAKE_SECONDS = 100e-6
 _DEFAULTS = Options()
 _SMALL_BYTES = 16 << 10
 
@@ -38,18 +41,34 @@ class _Position:
     next_row: int = 1
 
 
-def prediction_handlers(service: Service, router: Router) -> dict[str, Handler]:
-    answer_streamed = _answerer(service, router, "PredictStream", streamed=True)
+class PredictionHandlers(grpc.GenericRpcHandler):
+    def __init__(self, service: Service, router: Router) -> None:
+        self._loop, self._awake_until = asyncio.get_running_loop(), 0.0
+        self._answer_streamed = _answerer(service, router, "PredictStream", streamed=True)
+        self._handlers: dict[str, Handler] = {
+            f"/{SERVICE}/Predict": grpc.unary_unary_rpc_method_handler(
+                _answerer(service, router, "Predict", streamed=False)
+            ),
+            f"/{SERVICE}/PredictStream": grpc.stream_stream_rpc_method_handler(self._predict_stream),
+        }
 
-    async def predict_stream(_: object, context: Context) -> None:
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> "Handler | None":
+        # A call's message comes just behind its headers, sooner than a sleeping loop would wake for it.
+        if not self._awake_until:
+            self._loop.call_soon(self._stay_awake)
+        self._awake_until = time.perf_counter() + _AWAKE_SECONDS
+        return self._handlers.get(handler_call_details.method)
+
+    def _stay_awake(self) -> None:
+        if time.perf_counter() < self._awake_until:
+            self._loop.call_soon(self._stay_awake)
+        else:
+            self._awake_until = 0.0
+
+    async def _predict_stream(self, _: object, context: Context) -> None:
         position = _Position()
         while isinstance(content := await context.read(), bytes):
-            await context.write(await answer_streamed(content, context, position))
-
-    return {
-        "Predict": grpc.unary_unary_rpc_method_handler(_answerer(service, router, "Predict", streamed=False)),
-        "PredictStream": grpc.stream_stream_rpc_method_handler(predict_stream),
-    }
+            await context.write(await self._answer_streamed(content, context, position))
 
 
 def _answerer(service: Service, router: Router, method: str, streamed: bool) -> Callable[..., Awaitable[bytes]]:

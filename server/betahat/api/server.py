@@ -14,10 +14,10 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from betahat import limits, logs
+from betahat.api import prediction
 from betahat.api.calls import Router
 from betahat.api.http import HttpServer
 from betahat.api.ports import address_of
-from betahat.api.prediction import prediction_handlers
 from betahat.api.registry import Registry
 from betahat.api.training import Training
 from betahat.errors import Refusal
@@ -55,18 +55,16 @@ async def serve(
     service = Service(settings)
     router, checks = Router(service.metrics), health.aio.HealthServicer()
     server = grpc.aio.server(options=_OPTIONS)
-    services = {
-        "betahat.v1.PredictionService": prediction_handlers(service, router),
-        **{
-            descriptor.full_name: router.handlers(descriptor, servicer)
-            for descriptor, servicer in (
-                (training_pb2.DESCRIPTOR.services_by_name["TrainingService"], Training(service)),
-                (registry_pb2.DESCRIPTOR.services_by_name["RegistryService"], Registry(service)),
-            )
-        },
-    }
-    for name, handlers in services.items():
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, handlers)])
+    server.add_generic_rpc_handlers([prediction.PredictionHandlers(service, router)])
+    services = [prediction.SERVICE]
+    for descriptor, servicer in (
+        (training_pb2.DESCRIPTOR.services_by_name["TrainingService"], Training(service)),
+        (registry_pb2.DESCRIPTOR.services_by_name["RegistryService"], Registry(service)),
+    ):
+        handlers = router.handlers(descriptor, servicer)
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(descriptor.full_name, handlers)])
+        services.append(descriptor.full_name)
+    for name in services:
         await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
