@@ -26,7 +26,6 @@ from betahat.plugin import (
     Fit,
     Flag,
     Prediction,
-    Refusal,
     Response,
     Rows,
     State,
@@ -36,6 +35,7 @@ from betahat.plugin import (
     listed,
     quoted,
 )
+from betahat.plugin.linear import checked_response, family_response
 from betahat_plugins.linear.estimation import estimate, null_deviance
 from betahat_plugins.linear.inference import (
     Covariance,
@@ -88,17 +88,16 @@ class Glm(Estimator[GlmParams]):
     traits = Traits(weights=True, offset=True, no_intercept=True)
 
     def response(self, params: GlmParams) -> Response:
-        if params.family == "multinomial":
-            return Response.CLASSES
-        if issubclass(FAMILIES[params.family], Binomial):
-            return Response.NUMBER | Response.CLASSES | Response.ZERO_ONE | Response.EVENT
-        return Response.NUMBER
+        return family_response(params.family)
+
+    def family(self, params: GlmParams) -> str:
+        return params.family
 
     def fit(self, training: Training, params: GlmParams) -> Fit:
         if params.family == "multinomial":
             return fit_multinomial(training, params.firth)
         family = make_family(params.family, params.link)
-        y, weights = _checked_response(training, family, params.family), training.weights
+        y, weights = checked_response(training, params.family), training.weights
         basis = estimable_basis(training)
         rows, rank = len(y), len(basis.kept)
         offset = np.zeros(rows) if training.offset is None else training.offset
@@ -171,30 +170,6 @@ class Glm(Estimator[GlmParams]):
             columns["std_error"] = error * np.abs(link.slope(eta))
             columns["lower"], columns["upper"] = np.minimum(low, high), np.maximum(low, high)
         return Prediction(columns, flags)
-
-
-def _checked_response(training: Training, family: Family, family_name: str) -> Vector:
-    name = quoted(training.response_name)
-    if len(training.classes) > 2:
-        raise Refusal(
-            "WRONG_RESPONSE",
-            f"the response {name} has the classes {listed(training.classes)}, but the {family_name} family takes two; "
-            "use the `multinomial` family",
-        )
-    if training.classes:
-        return np.asarray(training.response == training.event, float)
-    y: Vector = training.response
-    allowed = family.allows_response(y)
-    if not allowed.all():
-        row = int(allowed.argmin())
-        raise Refusal(
-            "WRONG_RESPONSE",
-            f"row {training.row_numbers[row]}: the response {name} is {y[row]:g}, but for the {family_name} family "
-            f"it must be {family.domain}",
-        )
-    if family.discrete and not y.any():
-        raise Refusal("ONE_CLASS", f"the response {name} is 0 in every row")
-    return y
 
 
 def _ratio_name(family: Family) -> str | None:

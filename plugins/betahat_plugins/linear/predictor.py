@@ -3,7 +3,8 @@
 import numpy as np
 
 from betahat.numerics.arrays import EPSILON
-from betahat.numerics.blocks import row_products, some_rows
+from betahat.numerics.blocks import some_rows
+from betahat.numerics.columns import Affine
 from betahat.numerics.least_squares import Basis
 from betahat.plugin import Flag, Matrix, Rows, State, Vector, listed
 
@@ -29,26 +30,15 @@ def predictor_state(basis: Basis, names: list[str], coefficients: Matrix, root: 
     }
 
 
-class _Affine:
-    """[1, x - centre] × weights."""
-
-    def __init__(self, weights: Matrix, state: State) -> None:
-        self._slopes = weights[1:]
-        # Folding the centre into the constant saves a pass, but would cancel for columns far from zero.
-        self._centre = state["centre"] if state["far"] else None
-        self._constant = np.asarray(weights[0] if state["far"] else weights[0] - state["centre"] @ self._slopes)
-
-    def of(self, matrix: Matrix) -> Matrix:
-        centred = matrix if self._centre is None else matrix - self._centre
-        values: Matrix = row_products(centred, self._slopes) + self._constant
-        return values
+def _affine(weights: Matrix, state: State) -> Affine:
+    return Affine(weights[0], state["centre"], weights[1:], state["far"])
 
 
 class LinearPredictor:
     def __init__(self, state: State) -> None:
-        self._eta = _Affine(state["coefficients"], state)
-        self._root = None if state["root"] is None else _Affine(state["root"], state)
-        self._null = _Affine(state["null_space"], state) if state["aliased"] else None
+        self._eta = _affine(state["coefficients"], state)
+        self._root = None if state["root"] is None else _affine(state["root"], state)
+        self._null = _affine(state["null_space"], state) if state["aliased"] else None
         self._null_tolerance = state["null_tolerance"]
         self._unestimable = (
             f"the effect of {listed(state['aliased'], 3)} could not be estimated, and this row depends on it"

@@ -6,6 +6,7 @@ from betahat.plugin.contract import ClassParams, Estimator, Params, Response, Tr
 from betahat.plugin.hooks import hookimpl
 from betahat.plugin.inputs import Grouping, Interval, Rows, Smooth, Term, Training
 from betahat.plugin.results import Fit, Flag, Prediction, Report, State, Table
+from betahat.plugin.sweeps import Sweep
 
 __all__ = [
     "ClassParams",
@@ -26,6 +27,7 @@ __all__ = [
     "Rows",
     "Smooth",
     "State",
+    "Sweep",
     "Table",
     "Term",
     "Training",

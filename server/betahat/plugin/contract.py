@@ -2,16 +2,17 @@
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import pydantic
 
 from betahat.errors import Refusal, listed, quoted, suggestion
-from betahat.numerics.arrays import Matrix, Vector
+from betahat.numerics.arrays import Indices, Matrix, Vector
 from betahat.plugin.inputs import Rows, Training
 from betahat.plugin.results import Fit, Prediction, State
+from betahat.plugin.sweeps import Sweep
 
 
 class Params(pydantic.BaseModel):
@@ -93,6 +94,8 @@ class Method(ABC, Generic[P]):
 
 class Estimator(Method[P]):
     traits: ClassVar[Traits] = Traits()
+    # The parameters that `path` can sweep, each with the end that gives the simplest model. The first is the default.
+    tunable: ClassVar[Mapping[str, Literal["largest", "smallest"]]] = {}
 
     def response(self, params: P) -> Response:
         return Response.NUMBER
@@ -100,6 +103,28 @@ class Estimator(Method[P]):
     @abstractmethod
     def fit(self, training: Training, params: P) -> Fit:
         """Runs in a worker process. Raise `Refusal` for data that the method cannot fit."""
+
+    def family(self, params: P) -> str | None:
+        """The response's distribution, if the method assumes one. It decides the default loss."""
+        return None
+
+    def wants_tuning(self, params: P) -> bool:
+        """Whether the host should choose the first tunable parameter, by cross-validation, before `fit`."""
+        return bool(self.tunable) and getattr(params, next(iter(self.tunable))) in (None, "auto")
+
+    def grid(self, training: Training, params: P, over: str) -> Sequence[float] | None:
+        """Sensible values of a tunable parameter, simplest first."""
+        return None
+
+    def fit_path(self, training: Training, params: P, over: str, grid: Sequence[float]) -> Sweep | None:
+        """A shortcut that shares work along the grid, which may be in any order. With None, the host calls `fit`."""
+        return None
+
+    def fit_folds(
+        self, training: Training, params: P, over: str, grid: Sequence[float], folds: Sequence[Indices]
+    ) -> Iterable[Sweep] | None:
+        """A shortcut for `fit_path` without each fold's rows in turn. Nothing may be learned from those rows."""
+        return None
 
     def prepare(self, state: State) -> Any:
         """Runs once when a version is loaded. `predict` gets its result."""

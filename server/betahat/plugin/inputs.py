@@ -1,7 +1,7 @@
 """What the host hands to an estimator. Every number is finite, and every array is read-only."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
@@ -78,3 +78,5 @@ class Training:
     progress: Callable[[str, float | None], None]
     # Refuses the fit unless it may allocate this many bytes. Call it before a large allocation.
     reserve: Callable[[int], None]
+    # For work that `grid`, `fit_path` and `fit_folds` share. It lasts as long as these rows do.
+    scratch: dict[str, Any] = field(default_factory=dict)
