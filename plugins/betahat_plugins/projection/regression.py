@@ -1,0 +1,159 @@
+"""Regression on a few components: the principal ones, or those of partial least squares."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from betahat.numerics.columns import Moments
+from betahat.plugin import Estimator, Fit, Indices, Prediction, Refusal, Rows, State, Training, Traits
+from betahat.plugin.linear import LinearModel, LinearSweep
+from betahat_plugins.projection.cloud import Cloud, ScaleParams, check_components, cloud_of, most_components
+from betahat_plugins.projection.partial import Components, Subsets, partial_least_squares
+from betahat_plugins.projection.principal import principal_axes
+from betahat_plugins.projection.projector import project, projector_state
+
+
+class ComponentParams(ScaleParams):
+    components: int | None = Field(default=None, ge=1, description="How many; by default, chosen by cross-validation.")
+
+
+class ComponentRegression(Estimator[ComponentParams]):
+    """The components are nested and their scores orthogonal, so each model adds one term to the one before."""
+
+    Params = ComponentParams
+    traits = Traits(weights=True)
+    tunable: ClassVar[Mapping[str, Literal["largest", "smallest"]]] = {"components": "smallest"}
+    longest_grid: ClassVar[int]
+
+    @abstractmethod
+    def extract(self, training: Training, cloud: Cloud, params: ComponentParams, count: int) -> Components:
+        """The first `count` components, or as many as there are."""
+
+    def fit(self, training: Training, params: ComponentParams) -> Fit:
+        assert params.components is not None, "the host chooses it"
+        cloud, components = self._components(training, params, params.components)
+        fit = _sweep(cloud, cloud.moments, cloud.level, components, [params.components]).fit(training)
+        directions, effects = components
+        # Scores have unit length, so these are the columns' regressions on them.
+        loadings = (directions @ cloud.factor.T) @ cloud.factor
+        projector = projector_state(cloud, directions.T, np.full(len(effects), np.sqrt(cloud.rows - 1)), loadings)
+
+        report = fit.report
+        report.stats["components"] = len(effects)
+        report.tables["components"] = {
+            "component": np.arange(1.0, len(effects) + 1),
+            "proportion": np.vecdot(loadings, loadings) / (cloud.lengths @ cloud.lengths),
+            "r_squared": np.cumsum(effects**2) / (cloud.response @ cloud.response or np.nan),
+        }
+        report.notes += cloud.notes(training)
+        if len(effects) < params.components:
+            report.notes.append(
+                f"`components` is {params.components}, but the first {len(effects)} already give the least-squares "
+                "fit, so there are no more."
+            )
+        return Fit({"linear": fit.state, "projector": projector}, report)
+
+    def grid(self, training: Training, params: ComponentParams, over: str) -> Sequence[float]:
+        rows, columns = training.matrix.shape
+        # A fold may have only half of the rows.
+        count = max(min(most_components(rows // 2, columns), self.longest_grid), 1)
+        _, components = self._components(training, params, count)
+        return range(1, max(len(components.effects), 1) + 1)
+
+    def fit_path(self, training: Training, params: ComponentParams, over: str, grid: Sequence[float]) -> LinearSweep:
+        counts = _counts(grid)
+        cloud, components = self._components(training, params, max(counts))
+        return _sweep(cloud, cloud.moments, cloud.level, components, counts)
+
+    def prepare(self, state: State) -> tuple[LinearModel, State]:
+        return LinearModel.of(state["linear"]), state["projector"]
+
+    def predict(self, model: tuple[LinearModel, State], rows: Rows) -> Prediction:
+        linear, projector = model
+        return Prediction(linear.predict(rows) | project(projector, rows.matrix)[1])
+
+    def _components(self, training: Training, params: ComponentParams, count: int) -> tuple[Cloud, Components]:
+        cloud, key = _shared_cloud(training, params), f"{self.name} components {params.scale}"
+        check_components(count, *training.matrix.shape)
+        asked, components = training.scratch.get(key, (0, None))
+        if asked < count:
+            components = self.extract(training, cloud, params, count)
+            training.scratch[key] = count, components
+        return cloud, Components(components.directions[:count], components.effects[:count])
+
+
+class Pcr(ComponentRegression):
+    """Principal components regression, as R's pls::pcr."""
+
+    name = "pcr"
+    longest_grid = 100
+
+    def extract(self, training: Training, cloud: Cloud, params: ComponentParams, count: int) -> Components:
+        left, lengths, loadings = principal_axes(cloud, count)
+        return Components((loadings / lengths).T, cloud.response @ left)
+
+
+class Pls(ComponentRegression):
+    """Partial least squares, as R's pls::plsr."""
+
+    name = "pls"
+    longest_grid = 30
+
+    def extract(self, training: Training, cloud: Cloud, params: ComponentParams, count: int) -> Components:
+        def progress(fraction: float) -> None:
+            training.progress("components", fraction)
+
+        return partial_least_squares(cloud, Subsets.whole(cloud), False, count, progress)[0]
+
+    def fit_folds(
+        self, training: Training, params: ComponentParams, over: str, grid: Sequence[float], folds: Sequence[Indices]
+    ) -> Iterable[LinearSweep] | None:
+        cloud, counts = _shared_cloud(training, params), _counts(grid)
+        check_components(max(counts), cloud.rows - max(map(len, folds)), len(cloud.scale))
+        subsets = Subsets.without(cloud, folds)
+        return None if subsets is None else _fold_sweeps(training, cloud, subsets, params.scale, counts)
+
+
+def _fold_sweeps(
+    training: Training, cloud: Cloud, subsets: Subsets, scale: bool, counts: Sequence[int]
+) -> Iterator[LinearSweep]:
+    folds = len(subsets.kept)
+    # So many folds' weights take no more room than the matrix.
+    together = max(cloud.rows // max(counts), 1)
+    for start in range(0, folds, together):
+        some = subsets.some(slice(start, start + together))
+
+        def progress(fraction: float, start: int = start, size: int = len(some.kept)) -> None:
+            training.progress("cross-validating", (start + fraction * size) / folds)
+
+        fitted = partial_least_squares(cloud, some, scale, max(counts), progress)
+        for components, shift, level_shift in zip(fitted, some.shifts, some.level_shifts, strict=True):
+            moments = cloud.moments._replace(centre=cloud.moments.centre + shift * cloud.scale)
+            yield _sweep(cloud, moments, cloud.level + level_shift, components, counts)
+
+
+def _shared_cloud(training: Training, params: ComponentParams) -> Cloud:
+    key = f"cloud {params.scale}"
+    if key not in training.scratch:
+        training.scratch[key] = cloud_of(training, params.scale)
+    cloud: Cloud = training.scratch[key]
+    return cloud
+
+
+def _counts(grid: Sequence[float]) -> list[int]:
+    for value in grid:
+        if value < 1 or value != int(value):
+            raise Refusal("INVALID_PARAMETER", f"`components` must be a whole number from 1, not {value:g}")
+    return [int(value) for value in grid]
+
+
+def _sweep(cloud: Cloud, moments: Moments, level: float, components: Components, counts: Sequence[int]) -> LinearSweep:
+    directions, effects = components
+    included = np.arange(len(effects)) < np.array(counts)[:, None]
+    slopes = (included * effects) @ directions
+    slopes /= cloud.scale
+    columns = {"df": included.sum(axis=1, dtype=float)}
+    return LinearSweep(moments, np.arange(len(cloud.scale)), np.full(len(counts), level), slopes, columns)
