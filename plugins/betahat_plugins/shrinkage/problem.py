@@ -1,0 +1,157 @@
+"""A penalised fit in standardised coordinates, and the way back to the data's units."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.numerics.arrays import EPSILON
+from betahat.numerics.blocks import map_blocks
+from betahat.numerics.columns import Moments
+from betahat.plugin import Indices, Mask, Matrix, Refusal, Vector
+from betahat.plugin.linear import LinearSweep
+
+# The largest gap that a model may have: along a path, and as a stored fit.
+PATH_GAP, FIT_GAP = 1e-7, 1e-10
+
+
+@dataclass(frozen=True)
+class Task:
+    """What was asked, in the data's units."""
+
+    matrix: Matrix
+    names: Sequence[str]
+    response: Vector  # for the Gaussian, less the offset
+    weights: Vector
+    offset: Vector
+    family: str
+    outputs: int  # the classes of a multinomial, otherwise 1
+    unpenalized: Mask
+    standardize: bool
+    progress: Callable[[str, float | None], None]
+    reserve: Callable[[int], None]
+
+    @functools.cached_property
+    def shares(self) -> Vector:
+        return np.asarray(self.weights / self.weights.sum())
+
+
+class Solution(NamedTuple):
+    positions: Indices  # in order, from the intercept's
+    coefficients: Matrix  # by output and position
+    gap: float
+    hat_trace: float | None = None  # for ridge, less the intercept
+    mean_square: float = np.nan  # of a Gaussian response's residuals, where it is known accurately
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Position 0 is the intercept. The unpenalised columns follow, then the rest. Constant ones have no position."""
+
+    task: Task
+    moments: Moments
+    level: float  # taken out of a Gaussian response
+    scale: float  # of the response, which the gap is relative to
+
+    def __post_init__(self) -> None:
+        if not np.isfinite(self.moments.spread).all() or not np.isfinite(self.scale):
+            raise Refusal("NOT_FINITE", "the squares of some values overflow; rescale the largest columns")
+
+    @functools.cached_property
+    def columns(self) -> Indices:
+        """The matrix's column at each position after the first."""
+        varies, free = self.moments.spread > 0, self.task.unpenalized
+        return np.concatenate([np.flatnonzero(varies & free), np.flatnonzero(varies & ~free)])
+
+    @functools.cached_property
+    def factors(self) -> Vector:
+        """What turns each standardised coefficient into the one that is penalised."""
+        units = 1.0 if self.task.standardize else self.moments.spread[self.columns]
+        return np.append(0.0, ~self.task.unpenalized[self.columns] / units)
+
+    @functools.cached_property
+    def free(self) -> int:
+        """How many positions have no penalty."""
+        return int(np.count_nonzero(self.factors == 0))
+
+    @property
+    def size(self) -> int:
+        return len(self.factors)
+
+    @property
+    def wide(self) -> bool:
+        return self.size > len(self.task.matrix)
+
+    def names(self, positions: Indices) -> list[str]:
+        return [self.task.names[self.columns[one - 1]] if one else "(Intercept)" for one in positions.tolist()]
+
+    def design(self, positions: Indices) -> Matrix:
+        """The standardised columns, row by row in memory. The positions start with the intercept's."""
+        matrix, columns = self.task.matrix, self.columns[positions[1:] - 1]
+        self.task.reserve(8 * len(matrix) * len(positions))
+        design = np.empty((len(matrix), len(positions)))
+        design[:, 0] = 1.0
+        centre, spread = self.moments.centre[columns], self.moments.spread[columns]
+
+        def fill(rows: slice) -> None:
+            block = matrix[rows, columns]
+            block -= centre
+            block /= spread
+            design[rows, 1:] = block
+
+        map_blocks(fill, len(matrix), len(positions), at_least=64)
+        return design
+
+    def slopes(self, scores: Matrix) -> Matrix:
+        """Each row of `scores` times every standardised column, in one pass over the matrix."""
+        matrix, (centre, spread), far = self.task.matrix, self.moments, self.moments.far
+        totals = scores.sum(axis=1, keepdims=True)
+
+        def product(run: slice) -> Matrix:
+            return scores @ (matrix[:, run] - centre[run]) if far else scores @ matrix[:, run] - totals * centre[run]
+
+        products = np.hstack(map_blocks(product, len(centre), len(matrix) // 4, at_least=16))
+        return np.hstack([totals, products.take(self.columns, axis=1) / spread[self.columns]])
+
+    def aim(self, gap: float, penalty: float) -> float:
+        """The violation to stop at. A tiny penalty asks for more, or it would be lost in the tolerance."""
+        tight = gap * min(self.scale, 1e4 * penalty * self.factors[self.free :].min(initial=np.inf)) if penalty else 0.0
+        return max(tight, 8 * EPSILON * self.scale)
+
+    def sweep(self, solutions: Sequence[Solution]) -> LinearSweep:
+        task, present = self.task, np.zeros(self.size, bool)
+        for solution in solutions:
+            present[solution.positions] |= solution.coefficients.any(axis=0)
+        positions = 1 + np.flatnonzero(present[1:])
+        positions = positions[np.argsort(self.columns[positions - 1])]
+        used = self.columns[positions - 1]
+        # Positions that are zero throughout all land in one spare place.
+        places = np.full(self.size, len(used))
+        places[positions] = np.arange(len(used))
+        task.reserve(16 * len(solutions) * len(used) * task.outputs)
+        slopes = np.zeros((len(solutions), len(used) + 1, task.outputs))
+        for step, solution in enumerate(solutions):
+            slopes[step, places[solution.positions]] = solution.coefficients.T
+        slopes = slopes[:, :-1] / self.moments.spread[used, None]
+        levels = self.level + np.array([solution.coefficients[:, 0] for solution in solutions])
+
+        counts = slopes.any(axis=2).sum(axis=1)
+        df = np.array([n if one.hat_trace is None else one.hat_trace for n, one in zip(counts, solutions, strict=True)])
+        columns = {"df": df.astype(float), "gap": np.array([solution.gap for solution in solutions])}
+        rss = task.weights.sum() * np.array([solution.mean_square for solution in solutions])
+        if task.family != "multinomial":
+            levels, slopes = levels[:, 0], slopes[:, :, 0]
+        return LinearSweep(
+            self.moments, used, levels, slopes, columns, task.family, None if np.isnan(rss).any() else rss
+        )
+
+    def checked_gap(self, violation: float, allowed: float, penalty: float) -> float:
+        if not violation <= allowed * self.scale:
+            raise Refusal(
+                "NOT_CONVERGED",
+                f"at `penalty` {penalty:g} the fit stopped with a gap of {violation / self.scale:.1g}, above "
+                f"{allowed:g}; use a larger `penalty`",
+            )
+        return violation / self.scale
