@@ -6,6 +6,8 @@ from betahat.plugin import Indices, Matrix, Vector
 from betahat_plugins.selection.kernels import back_substitute, remove_column
 from betahat_plugins.selection.problem import Problem
 
+Slopes = tuple[Indices, Vector]  # some columns, and the slope of each
+
 
 class ActiveSet:
     """The chosen columns as QR, so that the condition number is never squared."""
@@ -79,19 +81,23 @@ class ActiveSet:
 
     def slopes(self) -> Vector:
         """(X'X)⁻¹X'y."""
-        return self._solve(0)
+        return self._inverse_times(self._sides[: self.size, 0])
 
     def equiangular(self) -> Vector:
         """(X'X)⁻¹ signs."""
-        return self._solve(1)
+        return self._inverse_times(self._sides[: self.size, 1])
 
-    def _solve(self, side: int) -> Vector:
-        values = self._sides[: self.size, side].copy()
+    def slopes_at(self, level: float, size: int) -> Vector:
+        """(X'X)⁻¹(X'y - level × signs), for the first `size` columns."""
+        return self._inverse_times(self._sides[:size, 0] - level * self._sides[:size, 1])
+
+    def _inverse_times(self, values: Vector) -> Vector:
+        values = values.copy()
         back_substitute(self._triangle, values)
         return values
 
 
-def slopes_of(models: list[tuple[Indices, Vector]]) -> tuple[Indices, Matrix]:
+def slopes_of(models: list[Slopes]) -> tuple[Indices, Matrix]:
     """The columns that any model uses, and each model's slopes on those."""
     chosen = np.concatenate([columns for columns, _ in models])
     present = np.bincount(chosen) > 0

@@ -5,11 +5,12 @@ from collections.abc import Collection
 
 import numpy as np
 
-from betahat.plugin import Refusal, Training
+from betahat.numerics.least_squares import invert
+from betahat.plugin import Matrix, Refusal, Training, Vector
 from betahat_plugins.selection.criteria import Criterion
 from betahat_plugins.selection.problem import Problem
 from betahat_plugins.selection.stepwise import Model, forward
-from betahat_plugins.selection.tree import Records, Stack, explore
+from betahat_plugins.selection.tree import TRUSTED_INFLATION, Records, Stack, explore
 
 # In cells of a matrix touched, so that a request has the same outcome on any machine.
 _BUDGET, _SLICE = 2 * 10**10, 10**8
@@ -34,7 +35,8 @@ def exhaustive(
     for size, model in enumerate(models):
         subsets[size, :size] = model.columns
     factor, charge = (criterion.factor, criterion.charge) if criterion else (0.0, 0.0)
-    records = Records(subsets, rss, np.where(wanted, rss, -1.0), problem.floors, problem.noise**2, factor, charge)
+    bars, ceilings = np.where(wanted, rss, -1.0), _ceilings(problem)
+    records = Records(subsets, rss, bars, problem.floors, ceilings, problem.noise**2, factor, charge)
     if criterion:
         best = criterion.choose(rss)
         steps = np.arange(largest + 1) - best
@@ -53,16 +55,31 @@ def exhaustive(
 def _root(training: Training, problem: Problem, greedy: Model) -> Stack:
     count, depths = len(problem.columns), len(greedy.columns) + 1
     order = np.concatenate([greedy.columns, np.setdiff1d(np.arange(count), greedy.columns)])
-    factor = np.linalg.qr(np.vstack([problem.columns[order], problem.target]).T, mode="r")
+    factor = _triangle(np.vstack([problem.columns[order], problem.target]))
     training.reserve(depths * factor.nbytes)
     stack = Stack(
         np.zeros((depths, *factor.shape)),
         np.zeros((depths, count), np.intp),
         np.zeros((depths, count)),
-        np.zeros((depths, 4), np.intp),
+        np.zeros((depths, 2)),
+        np.zeros((depths, 5), np.intp),
     )
-    stack.factors[0], stack.columns[0], stack.shapes[0] = factor, order, (0, count, len(factor), 0)
+    stack.factors[0], stack.columns[0], stack.shapes[0] = factor, order, (0, count, len(factor), len(greedy.columns), 0)
     return stack
+
+
+def _ceilings(problem: Problem) -> Vector:
+    """A diagonal that (X'X)⁻¹ lies below. It is infinite if the columns are collinear, or nearly."""
+    if len(problem.columns) == problem.most:
+        inverse = invert(_triangle(problem.columns))
+        if np.abs(inverse).max() < TRUSTED_INFLATION**0.5:
+            lengths = np.linalg.norm(inverse, axis=1)
+            return np.asarray((lengths * np.linalg.norm(inverse / lengths[:, None], 2)) ** 2)
+    return np.full(len(problem.columns), np.inf)
+
+
+def _triangle(columns: Matrix) -> Matrix:
+    return np.asarray(np.linalg.qr(columns.T, mode="r"))
 
 
 def _too_large(count: int, largest: int) -> Refusal:

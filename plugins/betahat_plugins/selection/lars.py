@@ -48,6 +48,8 @@ class Lars(LinearEstimator[LarsParams]):
         fit = path.sweep(np.array([params.fraction])).fit(training)
         fit.report.stats["fraction"] = params.fraction
         fit.report.notes += path.problem.notes(training)
+        if not path.complete:
+            fit.report.notes.append("The columns are nearly collinear, so the path ends short of least squares.")
         if 0 < path.fractions[-1] < 1:
             fit.report.notes.append(
                 f"‖b‖₁ peaks before the path ends, so the end is at `fraction` {float(path.fractions[-1])!r}, not 1."
@@ -61,7 +63,7 @@ class _Path:
 
         self.problem, self._ridge, self._lasso = reduce(training), params.ridge, params.method == "lasso"
         solved = _augmented(training, self.problem, params.ridge) if params.ridge else self.problem
-        self._used, self._knots = follow(training, solved, self._lasso)
+        self._used, self._knots, self.complete = follow(training, solved, self._lasso)
         self._norms = np.abs(self._knots).sum(axis=1)
         self.fractions: Vector = self._norms / (self._norms.max() or 1.0)
 
@@ -83,13 +85,13 @@ class _Path:
         knot_at = {fraction: knot for knot, fraction in enumerate(self.fractions.tolist())}
         after = np.searchsorted(np.maximum.accumulate(self.fractions), fractions).clip(max=len(self._knots) - 1)
         after = np.array([knot_at.get(one, knot) for one, knot in zip(fractions.tolist(), after, strict=True)])
-        slopes = self._knots[after]
+        slopes: Matrix = self._knots[after]
         between = np.flatnonzero(self.fractions[after] > fractions)
         start, norms = self._knots[after[between] - 1], fractions[between] * self._norms.max()
         step = slopes[between] - start
         # ‖b‖₁ is convex along a step, and bends where a slope changes sign. Each round of Newton passes a bend.
         for _ in range(len(self._used)):
-            signs = np.sign(slopes[between])
+            signs = np.sign(np.where(slopes[between] == 0, start, slopes[between]))
             shares = (norms - np.vecdot(signs, start)) / np.vecdot(signs, step)
             slopes[between] = start + shares[:, None] * step
             if np.all(signs * slopes[between] >= 0):

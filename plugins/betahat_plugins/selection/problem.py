@@ -31,7 +31,7 @@ class Problem:
     @property
     def most(self) -> int:
         """No more columns than this are independent."""
-        return min(self.columns.shape)
+        return min(len(self.columns), len(self.target))
 
     @property
     def wide(self) -> bool:

@@ -11,7 +11,7 @@ from betahat_plugins.selection.active import ActiveSet, slopes_of
 from betahat_plugins.selection.criteria import Criterion, CriterionName
 from betahat_plugins.selection.exhaustive import exhaustive
 from betahat_plugins.selection.problem import Problem, reduce, without_copies
-from betahat_plugins.selection.stepwise import Model, backward, both_ways, forward, full_model
+from betahat_plugins.selection.stepwise import Model, backward, both_ways, forward, independent
 
 
 class Search:
@@ -32,7 +32,7 @@ class Search:
 
     @functools.cached_property
     def _full(self) -> Model:
-        return full_model(self._problem).model()
+        return independent(self._problem)
 
     @property
     def saturates(self) -> bool:
@@ -85,7 +85,7 @@ class Search:
         if self._method == "exhaustive":
             return exhaustive(training, problem, sizes, criterion)
         if self._method == "backward":
-            return backward(training, problem)
+            return backward(training, problem, self._full)
         if self._method == "forward":
             return forward(training, problem, max(sizes))
         # A floating search can return to any size, so one that stopped early would depend on the sizes asked.

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from betahat.numerics.least_squares import invert
 from betahat.plugin import Indices, Training, Vector
@@ -10,7 +11,7 @@ from betahat_plugins.selection.active import ActiveSet
 from betahat_plugins.selection.criteria import Criterion
 from betahat_plugins.selection.problem import TIE, Problem
 
-# Below this, a squared length found by subtraction has lost too many digits.
+# Below this share of what it was, a square found by subtraction has lost too many digits.
 _CANCELLED = 1e-4
 # A step must win by more than rounding, or a search could go round in circles.
 _CLEARLY = 1 - 1e-10
@@ -27,6 +28,8 @@ class Stepper(ActiveSet):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self._left = np.ones(len(problem.columns))  # each column's squared length off the axes
+        # For each chosen column, its entry on the diagonal of (X'X)⁻¹, and the most that has been since it was exact.
+        self._inflation, self._peak = np.zeros((2, len(problem.columns)))
 
     def model(self) -> Model:
         return Model(self.chosen.copy(), self.rss)
@@ -34,9 +37,14 @@ class Stepper(ActiveSet):
     def add(self, column: int, sign: float = 0.0, floor: float | None = None) -> bool:
         if added := super().add(column, sign, floor):
             self._left -= (self.problem.columns @ self.axes[-1]) ** 2
+            self._inflation[column] = self._peak[column] = 0.0
+            self._inflation[self.chosen] += self._inverse_times(np.eye(1, self.size, self.size - 1)[0]) ** 2
         return added
 
     def drop(self, position: int) -> None:
+        row = linalg.solve_triangular(self.triangle, np.eye(1, self.size, position)[0], "T", check_finite=False)
+        np.maximum(self._peak, self._inflation, out=self._peak)
+        self._inflation[self.chosen] -= self._inverse_times(row) ** 2 / (row @ row)
         super().drop(position)
         self._left += (self.problem.columns @ self.axis(self.size)[0]) ** 2
 
@@ -59,9 +67,12 @@ class Stepper(ActiveSet):
 
     def weakest(self) -> tuple[int, float]:
         """The position whose loss would raise the RSS least, and that RSS."""
-        inverse = invert(self.triangle)
-        losses: Vector = self.slopes() ** 2 / np.vecdot(inverse, inverse)
-        position = int(np.argmax(np.where(losses <= losses.min() * (1 + TIE), self.chosen, -1)))
+        chosen = self.chosen
+        if np.any(self._inflation[chosen] < _CANCELLED * self._peak[chosen]):
+            inverse = invert(self.triangle)
+            self._inflation[chosen] = self._peak[chosen] = np.vecdot(inverse, inverse)
+        losses: Vector = self.slopes() ** 2 / self._inflation[chosen]
+        position = int(np.argmax(np.where(losses <= losses.min() * (1 + TIE), chosen, -1)))
         return position, self.rss + losses[position]
 
 
@@ -85,17 +96,18 @@ def forward(training: Training, problem: Problem, largest: int, floating: bool =
     return models
 
 
-def full_model(problem: Problem) -> Stepper:
-    """With every column that is not a combination of earlier ones."""
-    stepper = Stepper(problem)
+def independent(problem: Problem) -> Model:
+    """The model with every column that is not a combination of earlier ones."""
+    active = ActiveSet(problem)
     for column in range(len(problem.columns)):
-        stepper.add(column)
-    return stepper
+        active.add(column)
+    return Model(active.chosen, active.rss)
 
 
-def backward(training: Training, problem: Problem) -> list[Model]:
+def backward(training: Training, problem: Problem, full: Model) -> list[Model]:
     """A model of each size."""
-    stepper = full_model(problem)
+    stepper = Stepper(problem)
+    stepper.move_to(full.columns)
     models = [stepper.model()]
     while stepper.size:
         training.progress("dropping columns", len(models) / problem.most)

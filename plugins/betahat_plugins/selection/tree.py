@@ -3,6 +3,9 @@
 A node has some fixed columns, and an ordered list of free ones. It holds the triangular factor of the free columns and
 the target, with the fixed ones projected out, and so knows the RSS of each leading run. Its child j fixes the first j
 free columns and drops the next. No subset below a node fits better than all of that node's columns together.
+
+A second bound helps where many columns matter alike. With H = (X'X)⁻¹, dropping a set D adds b_D'(H_DD)⁻¹b_D to the
+RSS. Every node's H lies below the root's, and that below a diagonal of `ceilings`, so it adds at least Σ b²/ceiling.
 """
 
 from typing import NamedTuple
@@ -16,7 +19,7 @@ from betahat_plugins.selection.kernels import givens, rotate
 from betahat_plugins.selection.problem import TIE
 
 # Beyond this variance inflation, a column's loss is too inexact to prune by.
-_TRUSTED_INFLATION = 1e10
+TRUSTED_INFLATION = 1e10
 # What a row of a loop costs besides its cells, in the units of work.
 _ROW_WORK = 24
 
@@ -26,8 +29,9 @@ class Stack(NamedTuple):
 
     factors: NDArray[np.float64]  # only the upper triangles mean anything
     columns: Indices  # the fixed ones, then the free
-    bounds: Matrix  # the least RSS below each child
-    shapes: Indices  # fixed columns, free columns, rows, and children not yet visited
+    losses: Matrix  # what dropping each free column surely adds to the RSS
+    bounds: Matrix  # the RSS with every column, and the share of their losses that dropping several surely adds
+    shapes: Indices  # fixed columns, free columns, rows, room for more columns, and children not yet visited
 
 
 class Records(NamedTuple):
@@ -37,6 +41,7 @@ class Records(NamedTuple):
     rss: Vector
     bars: Vector  # the RSS that a subset must beat to matter; negative for a size that is not wanted
     floors: Vector
+    ceilings: Vector
     least_rss: float
     # As in `Criterion`. With a factor of 0, each size stands alone.
     factor: float
@@ -72,18 +77,18 @@ def _drop(parent: Matrix, child: Matrix, dropped: int, free: int, rows: int) -> 
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _order(factor: Matrix, columns: Indices, floors: Vector, losses: Vector, work: Vector) -> int:
+def _order(factor: Matrix, columns: Indices, records: Records, losses: Vector, work: Vector) -> tuple[float, int]:
     """Puts first the columns whose loss would hurt most, so that the largest subtrees have the worst bounds.
 
-    `losses` gets what dropping each one surely adds to the RSS.
+    Fills `losses`, and returns the share for `Stack.bounds` and the work done.
     """
-    free, trusted, swaps = len(columns), True, 0
+    free, trusted, swaps, sure_share = len(columns), True, 0, 1.0
     for column in range(free):
         for i in range(column, free + 1):
             work[i] = 0.0
         work[column], inflation = 1.0, 0.0
         for row in range(column, free):
-            if abs(factor[row, row]) <= floors[columns[row]]:
+            if abs(factor[row, row]) <= records.floors[columns[row]]:
                 trusted = False
                 continue
             share = work[row] / factor[row, row]
@@ -92,7 +97,8 @@ def _order(factor: Matrix, columns: Indices, floors: Vector, losses: Vector, wor
             for i in range(len(rest)):
                 rest[i] -= share * entries[i]
         losses[column] = work[free] ** 2 / inflation if inflation else 0.0
-        trusted = trusted and inflation < _TRUSTED_INFLATION
+        trusted = trusted and inflation < TRUSTED_INFLATION
+        sure_share = min(sure_share, inflation / records.ceilings[columns[column]])
     for column in range(1, free):
         for right in range(column, 0, -1):
             left = right - 1
@@ -109,7 +115,7 @@ def _order(factor: Matrix, columns: Indices, floors: Vector, losses: Vector, wor
     if not trusted:
         for column in range(free):
             losses[column] = 0.0
-    return free * free * (free // 6 + _ROW_WORK // 2) + swaps * (3 * free + _ROW_WORK)
+    return sure_share, free * free * (free // 6 + _ROW_WORK // 2) + swaps * (3 * free + _ROW_WORK)
 
 
 @njit(cache=True, nogil=True)
@@ -135,22 +141,22 @@ def _try_each(records: Records, factor: Matrix, columns: Indices, fixed: int, fr
 @njit(cache=True, nogil=True)
 def _open(stack: Stack, records: Records, depth: int, work: Vector) -> int:
     """Records a new node's leading runs and bounds its children. Returns the work done."""
-    factor, columns, bounds, shape = (
-        stack.factors[depth],
-        stack.columns[depth],
-        stack.bounds[depth],
-        stack.shapes[depth],
-    )
-    fixed, free, rows = shape[0], shape[1], shape[2]
-    room, done = len(records.bars) - 1 - fixed, rows * (free + _ROW_WORK)
+    factor, columns, losses = stack.factors[depth], stack.columns[depth], stack.losses[depth]
+    shape = stack.shapes[depth]
+    fixed, free, rows, room = shape[0], shape[1], shape[2], shape[3]
+    done: int = (rows + 4) * (free + _ROW_WORK)
     if room == 1:
         _try_each(records, factor, columns, fixed, free, rows)
-        shape[3] = 0
+        shape[4] = 0
         return 3 * done
     if rows > free:
-        done += _order(factor, columns[fixed : fixed + free], records.floors, bounds, work)
-    for child in range(free):
-        bounds[child] = max(bounds[child] + factor[free, free] ** 2 if rows > free else 0.0, records.least_rss)
+        stack.bounds[depth, 1], ordering = _order(factor, columns[fixed : fixed + free], records, losses, work)
+        stack.bounds[depth, 0] = factor[free, free] ** 2
+        done += ordering
+    else:
+        stack.bounds[depth, 0] = 0.0
+        for column in range(free):
+            losses[column] = 0.0
     independent = 0
     while independent < min(free, rows, room):
         if abs(factor[independent, independent]) <= records.floors[columns[fixed + independent]]:
@@ -161,8 +167,25 @@ def _open(stack: Stack, records: Records, depth: int, work: Vector) -> int:
         if taken <= independent and max(rss, records.least_rss) < records.bars[fixed + taken]:
             _record(records, columns, fixed + taken, columns[fixed + taken - 1], max(rss, records.least_rss))
         rss += factor[taken - 1, free] ** 2
-    shape[3] = min(independent + 1, free - 1, rows, room)
+    shape[4] = min(independent + 1, free - 1, rows, room)
     return done
+
+
+@njit(cache=True, nogil=True)
+def _next_child(stack: Stack, records: Records, depth: int) -> tuple[int, int]:
+    """The next that may hold a record, and the most columns that it would add. That is 0 if none is left."""
+    shape, losses = stack.shapes[depth], stack.losses[depth]
+    fixed, free, rss, sure_share = shape[0], shape[1], stack.bounds[depth, 0], stack.bounds[depth, 1]
+    while shape[4]:
+        shape[4] -= 1
+        child = int(shape[4])
+        total = losses[child]
+        for kept in range(free - 1, child, -1):
+            bound = max(rss + max(losses[child], sure_share * total), records.least_rss)
+            if kept <= shape[3] and bound < records.bars[fixed + kept]:
+                return child, kept - child
+            total += losses[kept]
+    return 0, 0
 
 
 @njit(cache=True, nogil=True)
@@ -171,19 +194,12 @@ def explore(stack: Stack, records: Records, depth: int, allowance: int) -> tuple
     work, done = np.empty(stack.factors.shape[2]), 0
     while done < allowance:
         done += _open(stack, records, depth, work)
-        child = -1
-        while child < 0:
-            shape = stack.shapes[depth]
-            if shape[3] == 0:
-                depth -= 1
-                if depth < 0:
-                    return depth, done
-                continue
-            shape[3] -= 1
-            for size in range(shape[0] + shape[3] + 1, min(shape[0] + shape[1], len(records.bars))):
-                if stack.bounds[depth, shape[3]] < records.bars[size]:
-                    child = shape[3]
-                    break
+        child, room = _next_child(stack, records, depth)
+        while not room:
+            depth -= 1
+            if depth < 0:
+                return depth, done
+            child, room = _next_child(stack, records, depth)
         parent, shape = depth, stack.shapes[depth]
         fixed, free, rows = shape[0] + child, shape[1] - child - 1, shape[2] - child
         if child:  # child 0 comes last, so it can take its parent's place
@@ -192,5 +208,5 @@ def explore(stack: Stack, records: Records, depth: int, allowance: int) -> tuple
         for position in range(fixed + free):
             stack.columns[depth, position] = stack.columns[parent, position + (position >= fixed)]
         shape = stack.shapes[depth]
-        shape[0], shape[1], shape[2] = fixed, free, min(rows, free + 1)
+        shape[0], shape[1], shape[2], shape[3] = fixed, free, min(rows, free + 1), room
     return depth, done
