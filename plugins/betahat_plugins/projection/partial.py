@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.numerics.arrays import EPSILON
-from betahat.plugin import Indices, Matrix, Vector
+from betahat.plugin import Indices, Mask, Matrix, Vector
 from betahat_plugins.projection.cloud import Cloud
 
 
@@ -62,8 +62,8 @@ def partial_least_squares(
     Only the response is deflated. Weights and scores are orthogonalised afresh, which keeps late components accurate.
     """
     factor, kept = cloud.factor, subsets.kept
-    models, varies = len(kept), subsets.lengths > 0
-    multipliers = np.divide(1.0, subsets.lengths, out=np.zeros(varies.shape), where=varies) if scale else 1.0
+    models = len(kept)
+    multipliers = 1 / np.where(subsets.lengths > 0, subsets.lengths, np.inf) if scale else np.ones((models, 1))
     weights = np.zeros((models, count, factor.shape[1]))
     # The first score is the intercept's. Orthogonalising against it centres each subset on its own mean.
     scores = np.zeros((models, 1 + count, len(factor)))
@@ -72,8 +72,11 @@ def partial_least_squares(
     triangle, effects = np.tile(np.eye(count), (models, 1, 1)), np.zeros((models, count))
     residuals = kept * cloud.response
     _remove(residuals, scores[:, :1])
-    settled = 16 * EPSILON * subsets.lengths * np.linalg.norm(residuals, axis=1, keepdims=True)
     going, found = np.ones(models, bool), np.zeros(models, int)
+    # At unit length, the response cannot make a square overflow.
+    sizes = np.linalg.norm(residuals, axis=1)
+    residuals *= _reciprocal(sizes, going)
+    settled = 16 * EPSILON * subsets.lengths
 
     for step in range(count):
         progress(step / count)
@@ -92,13 +95,12 @@ def partial_least_squares(
         found += going
         weights[:, step], scores[:, 1 + step] = weight, score * _reciprocal(length, going)
         triangle[:, :step, step], triangle[:, step, step] = along[:, 1:], np.where(going, length, 1.0)
-        effects[:, step] = _remove(residuals, scores[:, : 2 + step])[:, -1]
+        effects[:, step] = sizes * _remove(residuals, scores[:, : 2 + step])[:, -1]
 
-    weights *= np.reshape(multipliers, (models, 1, -1)) if scale else 1.0
-    return [
-        Components(np.linalg.inv(triangle[model, :size, :size]).T @ weights[model, :size], effects[model, :size])
-        for model, size in enumerate(found)
-    ]
+    for model, size in enumerate(found):
+        weights[model, :size] = np.linalg.inv(triangle[model, :size, :size]).T @ weights[model, :size]
+    weights *= multipliers[:, None]
+    return [Components(weights[model, :size], effects[model, :size]) for model, size in enumerate(found)]
 
 
 def _remove(vectors: Matrix, bases: NDArray[Any]) -> Matrix:
@@ -108,5 +110,5 @@ def _remove(vectors: Matrix, bases: NDArray[Any]) -> Matrix:
     return along
 
 
-def _reciprocal(lengths: Vector, wanted: NDArray[np.bool_]) -> Matrix:
+def _reciprocal(lengths: Vector, wanted: Mask) -> Matrix:
     return np.asarray(np.divide(1.0, lengths, out=np.zeros(len(lengths)), where=wanted & (lengths > 0)))[:, None]

@@ -8,12 +8,15 @@ import numpy as np
 from pydantic import Field
 
 from betahat.numerics.columns import Moments
-from betahat.plugin import Estimator, Fit, Indices, Prediction, Refusal, Rows, State, Training, Traits
+from betahat.plugin import Estimator, Fit, Indices, Prediction, Rows, State, Training, Traits
 from betahat.plugin.linear import LinearModel, LinearSweep
 from betahat_plugins.projection.cloud import Cloud, ScaleParams, check_components, cloud_of, most_components
 from betahat_plugins.projection.partial import Components, Subsets, partial_least_squares
 from betahat_plugins.projection.principal import principal_axes
 from betahat_plugins.projection.projector import project, projector_state
+
+# The room for the weights and scores of the folds that are fitted together.
+_BATCH_CELLS = 1 << 20
 
 
 class ComponentParams(ScaleParams):
@@ -64,7 +67,7 @@ class ComponentRegression(Estimator[ComponentParams]):
         return range(1, max(len(components.effects), 1) + 1)
 
     def fit_path(self, training: Training, params: ComponentParams, over: str, grid: Sequence[float]) -> LinearSweep:
-        counts = _counts(grid)
+        counts = list(map(int, grid))
         cloud, components = self._components(training, params, max(counts))
         return _sweep(cloud, cloud.moments, cloud.level, components, counts)
 
@@ -111,7 +114,7 @@ class Pls(ComponentRegression):
     def fit_folds(
         self, training: Training, params: ComponentParams, over: str, grid: Sequence[float], folds: Sequence[Indices]
     ) -> Iterable[LinearSweep] | None:
-        cloud, counts = _shared_cloud(training, params), _counts(grid)
+        cloud, counts = _shared_cloud(training, params), list(map(int, grid))
         check_components(max(counts), cloud.rows - max(map(len, folds)), len(cloud.scale))
         subsets = Subsets.without(cloud, folds)
         return None if subsets is None else _fold_sweeps(training, cloud, subsets, params.scale, counts)
@@ -121,16 +124,19 @@ def _fold_sweeps(
     training: Training, cloud: Cloud, subsets: Subsets, scale: bool, counts: Sequence[int]
 ) -> Iterator[LinearSweep]:
     folds = len(subsets.kept)
-    # So many folds' weights take no more room than the matrix.
-    together = max(cloud.rows // max(counts), 1)
+    together = max(_BATCH_CELLS // (max(counts) * sum(cloud.factor.shape)), 1)
     for start in range(0, folds, together):
         some = subsets.some(slice(start, start + together))
 
         def progress(fraction: float, start: int = start, size: int = len(some.kept)) -> None:
             training.progress("cross-validating", (start + fraction * size) / folds)
 
-        fitted = partial_least_squares(cloud, some, scale, max(counts), progress)
-        for components, shift, level_shift in zip(fitted, some.shifts, some.level_shifts, strict=True):
+        for components, shift, level_shift in zip(
+            partial_least_squares(cloud, some, scale, max(counts), progress),
+            some.shifts,
+            some.level_shifts,
+            strict=True,
+        ):
             moments = cloud.moments._replace(centre=cloud.moments.centre + shift * cloud.scale)
             yield _sweep(cloud, moments, cloud.level + level_shift, components, counts)
 
@@ -141,13 +147,6 @@ def _shared_cloud(training: Training, params: ComponentParams) -> Cloud:
         training.scratch[key] = cloud_of(training, params.scale)
     cloud: Cloud = training.scratch[key]
     return cloud
-
-
-def _counts(grid: Sequence[float]) -> list[int]:
-    for value in grid:
-        if value < 1 or value != int(value):
-            raise Refusal("INVALID_PARAMETER", f"`components` must be a whole number from 1, not {value:g}")
-    return [int(value) for value in grid]
 
 
 def _sweep(cloud: Cloud, moments: Moments, level: float, components: Components, counts: Sequence[int]) -> LinearSweep:
