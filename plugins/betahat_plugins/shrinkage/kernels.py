@@ -14,6 +14,8 @@ GAUSSIAN, BINOMIAL, POISSON, MULTINOMIAL = range(4)
 # Added to the factor's diagonal. Among dependent columns, a step then runs on until one of them reaches zero.
 _DAMPING = 1e-12
 _REFINEMENTS = 4
+# So few rows stay in the cache between their two products.
+_CACHED_ROWS = 64
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
@@ -31,25 +33,11 @@ def _add(target: Vector, multiple: float, source: Vector, count: int) -> None:
 
 
 @njit(cache=True, nogil=True)
-def likelihood(
-    family: int,
-    design: Matrix,
-    coefficients: Matrix,
-    cases: Matrix,
-    scores: Matrix,
-    curvatures: Matrix,
-    slope: Matrix,
-) -> float:
-    """The loss and its slope, in one pass. A row of `cases` is the response, its share of the weight, and the offset.
-
-    Each row's weighted residuals go in `scores`, and its variance, or its classes' probabilities, in `curvatures`.
-    """
-    outputs, width = coefficients.shape
-    loss = 0.0
-    for i in range(len(design)):
-        y, share, eta = cases[i, 0], cases[i, 1], 0.0
-        for k in range(outputs):
-            eta = scores[i, k] = _dot(design[i], coefficients[k], width) + cases[i, 2]
+def _score(family: int, cases: Matrix, scores: Matrix, curvatures: Matrix) -> float:
+    """Turns `scores` from linear predictors into weighted residuals, and returns the loss."""
+    outputs, loss = scores.shape[1], 0.0
+    for i in range(len(cases)):
+        y, share, eta = cases[i, 0], cases[i, 1], scores[i, 0] + cases[i, 2]
         if family == GAUSSIAN:
             loss += share * (y - eta) ** 2 / 2
             scores[i, 0], curvatures[i, 0] = y - eta, 1.0
@@ -75,7 +63,37 @@ def likelihood(
                 scores[i, k] = (k == y) - curvatures[i, k]
         for k in range(outputs):
             scores[i, k] *= share
-            _add(slope[k], scores[i, k], design[i], width)
+    return loss
+
+
+@njit(cache=True, nogil=True)
+def likelihood(
+    family: int,
+    design: Matrix,
+    coefficients: Matrix,
+    cases: Matrix,
+    scores: Matrix,
+    curvatures: Matrix,
+    slope: Matrix,
+) -> float:
+    """The loss and its slope, in one pass. A row of `cases` is the response, its share of the weight, and the offset.
+
+    Each row's weighted residuals go in `scores`, and its variance, or its classes' probabilities, in `curvatures`.
+    """
+    outputs, width = coefficients.shape
+    loss, by_row, by_column = 0.0, np.empty(_CACHED_ROWS), np.empty(width)
+    for start in range(0, len(design), _CACHED_ROWS):
+        stop = min(start + _CACHED_ROWS, len(design))
+        block, values = design[start:stop], by_row[: stop - start]
+        for k in range(outputs):
+            np.dot(block, coefficients[k], values)
+            for i in range(start, stop):
+                scores[i, k] = values[i - start]
+        loss += _score(family, cases[start:stop], scores[start:stop], curvatures[start:stop])
+        for k in range(outputs):
+            for i in range(start, stop):
+                values[i - start] = scores[i, k]
+            _add(slope[k], 1.0, np.dot(values, block, by_column), width)
     return loss
 
 

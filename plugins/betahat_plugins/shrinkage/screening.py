@@ -91,10 +91,10 @@ def _screened(
         problem.task.progress("path", done / len(stages))
         batch = [value for value in stages[done : done + _BATCH] if value >= _BATCH_FALL * stages[done]]
         coefficients = _spread(problem, latest)
-        working = coefficients.any(axis=0)
+        working = np.asarray(coefficients.any(axis=0))
         working[kept] = True
         urgency = _foretold(values, slopes, batch[-1]) / np.where(working, np.inf, factors)
-        spare = min(max(_SPARE_COLUMNS, np.count_nonzero(working) // 2), problem.size)
+        spare = min(max(_SPARE_COLUMNS, int(working.sum()) // 2), problem.size)
         working[np.argpartition(urgency, -spare)[-spare:]] = True
         positions = np.flatnonzero(working)
 

@@ -1,0 +1,35 @@
+"""Runs in the peers' environment. It times scikit-learn on glmnet's grid, and prints as shrinkage.R does."""
+
+import statistics
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+from sklearn.linear_model import LassoCV, lasso_path
+from sklearn.model_selection import PredefinedSplit
+
+
+def main(folder, folds):
+    x, y, grid = (np.fromfile(folder / name) for name in ("x", "y", "grid"))
+    x = x.reshape(len(y), -1, order="F")
+    x, y = (x - x.mean(axis=0)) / x.std(axis=0), y - y.mean()  # not timed, though ours and glmnet's are
+    times = []
+    for _ in range(1 if folds or x.shape[1] > len(x) else 3):
+        began = time.perf_counter()
+        if folds:
+            LassoCV(alphas=grid, cv=PredefinedSplit(np.arange(len(y)) % folds)).fit(x, y)
+        else:
+            slopes = lasso_path(x, y, alphas=grid)[1]
+        times.append(time.perf_counter() - began)
+    if folds:
+        slopes = lasso_path(x, y, alphas=grid)[1]
+    objective = np.mean((y[:, None] - x @ slopes) ** 2, axis=0) / 2 + grid * np.abs(slopes).sum(axis=0)
+    for line in ([statistics.median(times)], grid.tolist(), objective.tolist()):
+        print(*line)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    main(Path(sys.argv[1]), int(sys.argv[2]))
