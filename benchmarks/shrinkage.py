@@ -66,10 +66,11 @@ def compare(server, client, folder, title, shape, family, folds):
     memory, ours, reached = peak_mib(server, path), seconds(path, 3), objectives(path(), x, y, family)
     client.delete_dataset("rows")
     cells = dict.fromkeys(["glmnet", "scikit-learn"], "")
-    for name, ((time,), _, objective) in results.items():
+    for name, ((time, *bare), _, objective) in results.items():
         excess = objective / reached - 1
         assert excess.min() > -1e-10, f"{name} found a better fit"
-        cells[name] = f"{time:.2f} s ({time / ours:.1f}x), objective up to {excess.max():.0e} higher"
+        aside = f"; {bare[0] / ours:.1f}x if standardised beforehand" if bare else ""
+        cells[name] = f"{time:.2f} s ({time / ours:.1f}x{aside}), objective up to {excess.max():.0e} higher"
     return [title, f"{ours:.2f} s", *cells.values(), f"{memory * 2**20 / x.nbytes:.1f}x the data"]
 
 

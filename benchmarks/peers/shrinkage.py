@@ -1,6 +1,8 @@
-"""Runs in the peers' environment. It times scikit-learn on glmnet's grid, and prints as shrinkage.R does."""
+"""Runs in the peers' environment. It times scikit-learn on glmnet's grid, and prints as shrinkage.R does.
 
-import statistics
+It gives two times: with standardising the columns, which ours and glmnet's include, and without.
+"""
+
 import sys
 import time
 import warnings
@@ -14,19 +16,20 @@ from sklearn.model_selection import PredefinedSplit
 def main(folder, folds):
     x, y, grid = (np.fromfile(folder / name) for name in ("x", "y", "grid"))
     x = x.reshape(len(y), -1, order="F")
-    x, y = (x - x.mean(axis=0)) / x.std(axis=0), y - y.mean()  # not timed, though ours and glmnet's are
     times = []
     for _ in range(1 if folds or x.shape[1] > len(x) else 3):
         began = time.perf_counter()
+        z, centred = (x - x.mean(axis=0)) / x.std(axis=0), y - y.mean()
+        ready = time.perf_counter()
         if folds:
-            LassoCV(alphas=grid, cv=PredefinedSplit(np.arange(len(y)) % folds)).fit(x, y)
+            LassoCV(alphas=grid, cv=PredefinedSplit(np.arange(len(y)) % folds)).fit(z, centred)
         else:
-            slopes = lasso_path(x, y, alphas=grid)[1]
-        times.append(time.perf_counter() - began)
+            slopes = lasso_path(z, centred, alphas=grid)[1]
+        times.append(time.perf_counter() - np.array([began, ready]))
     if folds:
-        slopes = lasso_path(x, y, alphas=grid)[1]
-    objective = np.mean((y[:, None] - x @ slopes) ** 2, axis=0) / 2 + grid * np.abs(slopes).sum(axis=0)
-    for line in ([statistics.median(times)], grid.tolist(), objective.tolist()):
+        slopes = lasso_path(z, centred, alphas=grid)[1]
+    objective = np.mean((centred[:, None] - z @ slopes) ** 2, axis=0) / 2 + grid * np.abs(slopes).sum(axis=0)
+    for line in (np.median(times, axis=0).tolist(), grid.tolist(), objective.tolist()):
         print(*line)
 
 

@@ -10,7 +10,8 @@ from numba import njit
 
 from betahat.plugin import Indices, Matrix, Vector
 
-GAUSSIAN, BINOMIAL, POISSON, MULTINOMIAL = range(4)
+FAMILIES = ("gaussian", "binomial", "poisson", "multinomial")
+_GAUSSIAN, _BINOMIAL, _POISSON = range(3)
 # Added to the factor's diagonal. Among dependent columns, a step then runs on until one of them reaches zero.
 _DAMPING = 1e-12
 _REFINEMENTS = 4
@@ -38,15 +39,15 @@ def _score(family: int, cases: Matrix, scores: Matrix, curvatures: Matrix) -> fl
     outputs, loss = scores.shape[1], 0.0
     for i in range(len(cases)):
         y, share, eta = cases[i, 0], cases[i, 1], scores[i, 0] + cases[i, 2]
-        if family == GAUSSIAN:
+        if family == _GAUSSIAN:
             loss += share * (y - eta) ** 2 / 2
             scores[i, 0], curvatures[i, 0] = y - eta, 1.0
-        elif family == BINOMIAL:
+        elif family == _BINOMIAL:
             odds = math.exp(-abs(eta))
             rarer, against = odds / (1 + odds), (1 - y if eta > 0 else y)
             loss += share * (math.log(1 + odds) + against * abs(eta))
             scores[i, 0], curvatures[i, 0] = (rarer - against if eta > 0 else against - rarer), rarer * (1 - rarer)
-        elif family == POISSON:
+        elif family == _POISSON:
             mean = math.exp(eta)
             loss += share * (mean - y * eta)
             scores[i, 0], curvatures[i, 0] = y - mean, mean
@@ -76,8 +77,9 @@ def likelihood(
     curvatures: Matrix,
     slope: Matrix,
 ) -> float:
-    """The loss and its slope, in one pass. A row of `cases` is the response, its share of the weight, and the offset.
+    """The loss and its slope, in one pass. `family` is a place in FAMILIES.
 
+    A row of `cases` is the response, its share of the weight, and the offset.
     Each row's weighted residuals go in `scores`, and its variance, or its classes' probabilities, in `curvatures`.
     """
     outputs, width = coefficients.shape
@@ -162,14 +164,27 @@ def _remove(factor: Matrix, active: Indices, count: int, place: int) -> None:
 
 
 @njit(cache=True, nogil=True)
-def pivot(hessian: Matrix, slope: Vector, b: Vector, l1: Vector, l2: Vector, tolerance: float) -> None:
-    """As `descend`, by an active-set method: exact, and no slower for correlated columns."""
-    size, count, full_steps = len(b), 0, 0
-    factor, active = np.empty((size, size)), np.empty(size, np.intp)
-    signs, step = np.empty(size), np.empty(size)
+def pivot(
+    hessian: Matrix,
+    slope: Vector,
+    b: Vector,
+    l1: Vector,
+    l2: Vector,
+    tolerance: float,
+    factor: Matrix,
+    active: Indices,
+    count: int,
+) -> int:
+    """As `descend`, by an active-set method: exact, and no slower for correlated columns.
+
+    It goes on from the Cholesky `factor` of the first `count` `active` variables, and returns their new count.
+    """
+    size, full_steps = len(b), 0
+    signs, step = np.zeros(size), np.empty(size)
+    for i in range(count):
+        signs[active[i]] = math.copysign(1.0, b[active[i]])
     for j in range(size):
-        signs[j] = 0.0
-        if b[j] != 0 or l1[j] == 0:
+        if signs[j] == 0 and (b[j] != 0 or l1[j] == 0):
             active[count], signs[j] = j, math.copysign(1.0, b[j])
             _append(factor, active, count, hessian, l2)
             count += 1
@@ -208,4 +223,5 @@ def pivot(hessian: Matrix, slope: Vector, b: Vector, l1: Vector, l2: Vector, tol
             _append(factor, active, count, hessian, l2)
             count, full_steps = count + 1, 0
         elif not unsettled or full_steps > _REFINEMENTS:
-            return
+            break
+    return count

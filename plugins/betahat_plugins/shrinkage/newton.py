@@ -8,9 +8,8 @@ from scipy import linalg
 from betahat.numerics.blocks import sum_blocks
 from betahat.plugin import Indices, Matrix, Vector
 from betahat_plugins.shrinkage.problem import Problem, Solution
-from betahat_plugins.shrinkage.quadratic import Penalty, minimize, minimize_wide
+from betahat_plugins.shrinkage.quadratic import Penalty, Quadratic, minimize_wide
 
-_FAMILY_CODES = {"gaussian": 0, "binomial": 1, "poisson": 2, "multinomial": 3}
 _MOST_STEPS, _HALVINGS = 300, 60
 # Even a new Hessian takes this many steps. Any more are charged to its age.
 _USUAL_STEPS = 3
@@ -36,7 +35,7 @@ class Newton:
         self._cases = np.column_stack([task.response - problem.level, task.shares, task.offset])
         self._factors = np.tile(problem.factors[positions], task.outputs)
         self._live = np.empty(0, np.intp)  # the coefficients that the Hessian covers
-        self._hessian: Matrix | None = None
+        self._model: Quadratic | None = None
         self._wasted = 0
         self.point = self._at(start.ravel())
 
@@ -48,8 +47,8 @@ class Newton:
                 break
             self._wasted += step >= _USUAL_STEPS
             if problem.task.family != "gaussian" and self._wasted >= len(self._live) // _STEPS_PER_HESSIAN:
-                self._hessian = None
-            exact = self._hessian is None or problem.task.family == "gaussian"
+                self._model = None
+            exact = self._model is None or problem.task.family == "gaussian"
             self._move(self._target(penalty, aim / 16), penalty)
             before, violation = violation, penalty.violation(self.point.slope, self.point.b)
             if exact and step >= _USUAL_STEPS and before <= violation <= allowed * problem.scale:
@@ -66,7 +65,7 @@ class Newton:
         from betahat_plugins.shrinkage import kernels
 
         task, design = self._problem.task, self._design
-        family, coefficients = _FAMILY_CODES[task.family], b.reshape(task.outputs, -1)
+        family, coefficients = kernels.FAMILIES.index(task.family), b.reshape(task.outputs, -1)
         scores, curvatures = np.empty((2, len(design), task.outputs))
 
         def part(rows: slice) -> Vector:
@@ -83,19 +82,19 @@ class Newton:
     def _target(self, penalty: Penalty, tolerance: float) -> Vector:
         """The minimum of the penalised quadratic model."""
         point, target = self.point, self.point.b.copy()
-        if self._hessian is None or not self._covers(self._candidates(penalty, 1.0)):
+        if self._model is None or not self._covers(self._candidates(penalty, 1.0)):
             # Where a Hessian is dear and lasts long, it had better cover every coefficient that may come to need it.
             lasting = self._problem.task.outputs == 1 and len(target) <= max(len(self._design), _ALWAYS_SQUARE)
             live = self._candidates(penalty, 0.0 if lasting else 0.8)
             if penalty.l2.any() and penalty.l1.any() and len(live) > max(2 * point.scores.size, _ALWAYS_SQUARE):
                 self._problem.task.reserve(32 * point.scores.size * len(live))
-                root, self._hessian = self._root(slice(None), live), None
+                root, self._model = self._root(slice(None), live), None
                 target[live] = minimize_wide(root, point.slope[live], point.b[live], penalty.take(live))
                 return target
             self._renew(live)
-        assert self._hessian is not None
+        assert self._model is not None
         live = self._live
-        target[live] = minimize(self._hessian, point.slope[live], point.b[live], penalty.take(live), tolerance)
+        target[live] = self._model.minimize(point.slope[live], point.b[live], penalty.take(live), tolerance)
         return target
 
     def _candidates(self, penalty: Penalty, share: float) -> Indices:
@@ -128,9 +127,9 @@ class Newton:
 
         task = self._problem.task
         task.reserve(96 * len(live) ** 2)
-        self._hessian = sum_blocks(product, len(self._design), len(live), at_least=512 // task.outputs + 1)
-        self._live, self._wasted = live, 0
-        return self._hessian
+        hessian = sum_blocks(product, len(self._design), len(live), at_least=512 // task.outputs + 1)
+        self._model, self._live, self._wasted = Quadratic(hessian), live, 0
+        return hessian
 
     def _move(self, target: Vector, penalty: Penalty) -> None:
         """Goes towards the target, as far as lowers the objective."""
@@ -141,18 +140,18 @@ class Newton:
             if new.loss + penalty.at(target) <= objective + 1e-13 * (abs(objective) + self._rounding):
                 self.point = new
                 break
-            target, self._hessian = (old.b + target) / 2, None
-        if self._hessian is not None and self._problem.task.family != "gaussian":
-            self._update(self._hessian, old)
+            target, self._model = (old.b + target) / 2, None
+        if self._model is not None and self._problem.task.family != "gaussian":
+            self._update(self._model, old)
 
     @property
     def _rounding(self) -> float:
         """The size of the terms whose rounding the loss carries."""
         return self._problem.scale ** (2 if self._problem.task.family == "gaussian" else 1)
 
-    def _update(self, hessian: Matrix, old: Point) -> None:
+    def _update(self, model: Quadratic, old: Point) -> None:
         """Follows the rows' mean curvature, then corrects along the step just taken, as BFGS does."""
-        new, shares = self.point, self._problem.task.shares
+        new, shares, hessian = self.point, self._problem.task.shares, model.hessian
         if self._problem.task.outputs == 1:
             hessian *= (shares @ new.curvatures) / (shares @ old.curvatures)
         step, fall = (new.b - old.b)[self._live], (old.slope - new.slope)[self._live]
@@ -160,6 +159,7 @@ class Newton:
         if min(step @ fall, step @ expected) > 1e-22 * self._problem.scale:
             pair = np.array([fall / np.sqrt(step @ fall), expected / np.sqrt(step @ expected)])
             hessian += (pair.T * [1.0, -1.0]) @ pair
+        model.change(hessian)
 
     def _hat_trace(self, penalty: Penalty) -> float:
         """Of the weighted least squares problem at the solution, less the intercepts."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.numerics.arrays import EPSILON
-from betahat.numerics.blocks import map_blocks
+from betahat.numerics.blocks import map_blocks, sum_blocks
 from betahat.numerics.columns import Moments
 from betahat.plugin import Indices, Mask, Matrix, Refusal, Vector
 from betahat.plugin.linear import LinearSweep
@@ -116,12 +116,17 @@ class Problem:
     def slopes(self, scores: Matrix) -> Matrix:
         """Each row of `scores` times every standardised column, in one pass over the matrix."""
         matrix, (centre, spread), far = self.task.matrix, self.moments, self.moments.far
-        totals = scores.sum(axis=1, keepdims=True)
+        totals, (rows, columns), whole = scores.sum(axis=1, keepdims=True), matrix.shape, slice(None)
 
-        def product(run: slice) -> Matrix:
-            return scores @ (matrix[:, run] - centre[run]) if far else scores @ matrix[:, run] - totals * centre[run]
+        def product(down: slice, across: slice) -> Matrix:
+            return scores[:, down] @ (matrix[down, across] - centre[across] if far else matrix[down, across])
 
-        products = np.hstack(map_blocks(product, len(centre), len(matrix) // 4, at_least=16))
+        if self.wide:
+            products = np.hstack(map_blocks(lambda run: product(whole, run), columns, rows // 4, at_least=16))
+        else:
+            products = sum_blocks(lambda run: product(run, whole), rows, columns // 4, at_least=256)
+        if not far:
+            products -= totals * centre
         return np.hstack([totals, products.take(self.columns, axis=1) / spread[self.columns]])
 
     def aim(self, gap: float, penalty: float) -> float:

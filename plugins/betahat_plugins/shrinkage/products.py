@@ -10,7 +10,7 @@ from betahat.numerics.blocks import some_rows, sum_blocks
 from betahat.numerics.columns import Moments
 from betahat.plugin import Indices, Matrix, Vector
 from betahat_plugins.shrinkage.problem import Problem, Solution, Task
-from betahat_plugins.shrinkage.quadratic import Penalty, minimize
+from betahat_plugins.shrinkage.quadratic import Penalty, Quadratic
 
 # A difference under this share of its terms has lost too many digits.
 _CANCELLED = 1e-5
@@ -47,11 +47,12 @@ class CrossProducts:
         problem, hessian = self.problem, np.ascontiguousarray(self.gram[:-1, :-1])
         pull, total = self.gram[-1, :-1], self.gram[-1, -1]
         positions, b, slope, solutions = np.arange(problem.size), np.zeros(problem.size), pull.copy(), []
+        quadratic = Quadratic(hessian)
         for step, value in enumerate(penalties):
             if problem.size > 500:
                 problem.task.progress("path", step / len(penalties))
             penalty = Penalty.of(value, l1_ratio, problem.factors)
-            b = minimize(hessian, slope, b, penalty, problem.aim(1e-3 * allowed, value))
+            b = quadratic.minimize(slope, b, penalty, problem.aim(1e-3 * allowed, value))
             slope = pull - hessian @ b
             gap = problem.checked_gap(penalty.violation(slope, b), allowed, value)
             left = total - b @ (pull + slope)
@@ -67,19 +68,30 @@ def rough_centre(task: Task) -> Vector:
     return np.asarray(sample[0] + np.average(sample - sample[0], axis=0, weights=task.weights[rows]))
 
 
-def sums_about(task: Task, origin: Vector, rows: Indices | None = None) -> Matrix:
-    """The weighted cross-products of 1, the columns and the response, the last two less the origin."""
-    width, weighted = len(origin) + 1, bool(np.any(task.weights != 1))
-    order = np.isfortran(task.matrix) and rows is None
+def sums_about(task: Task, origin: Vector, parts: Indices | None = None) -> Matrix:
+    """The weighted cross-products of 1, the columns and the response, the last two less the origin.
 
-    def product(run: slice) -> Matrix:
-        chosen = run if rows is None else rows[run]
-        block = np.empty((run.stop - run.start, width), order="F" if order else "C")
+    Given each row's part, from 0, they have a first axis for the parts.
+    """
+    width, weighted = len(origin) + 1, bool(np.any(task.weights != 1))
+    by_column = np.isfortran(task.matrix)
+
+    def product(rows: slice | Indices) -> Matrix:
+        source = task.matrix.T.take(rows, axis=1).T if by_column and not isinstance(rows, slice) else task.matrix[rows]
+        block = np.empty((len(source), width), order="F" if by_column else "C")
         block[:, 0] = 1.0
-        np.subtract(task.matrix[chosen], origin[:-1], out=block[:, 1:-1])
-        block[:, -1] = task.response[chosen] - origin[-1]
+        np.subtract(source, origin[:-1], out=block[:, 1:-1])
+        block[:, -1] = task.response[rows] - origin[-1]
         if weighted:
-            block *= np.sqrt(task.weights[chosen, None])
+            block *= np.sqrt(task.weights[rows, None])
         return block.T @ block
 
-    return sum_blocks(product, len(task.matrix if rows is None else rows), width, at_least=512)
+    if parts is None:
+        return sum_blocks(product, len(task.matrix), width, at_least=512)
+    count = int(parts.max()) + 1
+
+    def products(run: slice) -> Matrix:
+        # All the parts of one run at a time, so that the matrix leaves memory only once.
+        return np.array([product(run.start + np.flatnonzero(parts[run] == part)) for part in range(count)])
+
+    return sum_blocks(products, len(task.matrix), width, at_least=320 * count)

@@ -36,19 +36,31 @@ class Penalty(NamedTuple):
         return kernels.worst_violation(slope, b, *self)
 
 
-def minimize(hessian: Matrix, slope: Vector, start: Vector, penalty: Penalty, tolerance: float) -> Vector:
-    from betahat_plugins.shrinkage import kernels
+class Quadratic:
+    """Along a lasso path neither the Hessian nor l2 changes, so one factorisation can be kept up to date."""
 
-    if not penalty.l1.any():
-        triangle, failed = linalg.lapack.dpotrf(hessian + np.diag(penalty.l2))
-        if not failed:
-            return np.asarray(start + linalg.lapack.dpotrs(triangle, slope - penalty.l2 * start)[0])
-    b = start.copy()
-    if not kernels.descend(hessian, slope.copy(), b, penalty.l1, penalty.l2, tolerance):
-        # Unfinished descent leaves many small coefficients, which would have to be dropped one by one.
-        b = start.copy()
-        kernels.pivot(hessian, slope.copy(), b, penalty.l1, penalty.l2, tolerance)
-    return b
+    def __init__(self, hessian: Matrix) -> None:
+        self.hessian = hessian
+        self._factor, self._active = np.empty_like(hessian), np.empty(len(hessian), np.intp)
+        self._factored = 0
+
+    def minimize(self, slope: Vector, start: Vector, penalty: Penalty, tolerance: float) -> Vector:
+        from betahat_plugins.shrinkage import kernels
+
+        hessian, (l1, l2), b = self.hessian, penalty, start.copy()
+        if not l1.any():
+            triangle, failed = linalg.lapack.dpotrf(hessian + np.diag(l2))
+            if not failed:
+                return np.asarray(start + linalg.lapack.dpotrs(triangle, slope - l2 * start)[0])
+        if self._factored or not kernels.descend(hessian, slope.copy(), b, l1, l2, tolerance):
+            # Unfinished descent leaves many small coefficients, which would have to be dropped one by one.
+            b, known = start.copy(), 0 if l2.any() else self._factored
+            count = kernels.pivot(hessian, slope.copy(), b, l1, l2, tolerance, self._factor, self._active, known)
+            self._factored = 0 if l2.any() else count
+        return b
+
+    def change(self, hessian: Matrix) -> None:
+        self.hessian, self._factored = hessian, 0
 
 
 def minimize_wide(root: Matrix, slope: Vector, start: Vector, penalty: Penalty) -> Vector:

@@ -9,11 +9,16 @@ from scipy import linalg
 from betahat.numerics.arrays import EPSILON
 from betahat.numerics.columns import Moments
 from betahat.numerics.least_squares import DenseDesign
-from betahat.plugin import Matrix
+from betahat.plugin import Indices, Matrix
 from betahat_plugins.shrinkage.problem import Problem, Solution
 
 # Cross-products with no eigenvalue below this keep nine digits.
 _SAFE_EIGENVALUE = 1e-6
+
+
+def _longest_first(problem: Problem) -> Indices:
+    """The penalised positions, in the order in which factorisations leave columns in small units their digits."""
+    return problem.free + np.argsort(problem.factors[problem.free :], kind="stable")
 
 
 class Rotation:
@@ -21,10 +26,10 @@ class Rotation:
 
     def __init__(self, problem: Problem) -> None:
         task, free = problem.task, problem.free
-        design = problem.design(np.arange(problem.size))
-        unpenalized = design[:, 1:free].copy()
-        design[:, :free] = 0.0
-        design[:, free:] /= problem.factors[free:]
+        order = _longest_first(problem)
+        unpenalized = problem.design(np.arange(free))[:, 1:]
+        design = problem.design(np.append(0, order))
+        design *= np.append(0.0, 1 / problem.factors[order])
         basis, triangle = linalg.qr(design.T, overwrite_a=True, mode="economic", check_finite=False)
         matrix = np.hstack([unpenalized, triangle.T])
         # The columns are centred already. The directions that the rows do not span hold only rounding.
@@ -34,7 +39,7 @@ class Rotation:
             task, matrix=matrix, unpenalized=np.arange(len(spread)) < free - 1, standardize=False
         )
         self.problem = Problem(turned, Moments(np.zeros(len(spread)), spread), problem.level, problem.scale)
-        self._original, self._basis = problem, basis[free:]
+        self._original, self._order, self._basis = problem, order, basis[1:]
 
     def undo(self, solutions: Sequence[Solution]) -> list[Solution]:
         original, free = self._original, self._original.free
@@ -42,7 +47,9 @@ class Rotation:
         original.task.reserve(16 * len(turned) * original.size)
         along = np.zeros((len(turned), self._basis.shape[1]))
         along[:, self.problem.columns[free - 1 :] - (free - 1)] = turned[:, free:] * self.problem.factors[free:]
-        coefficients = np.hstack([turned[:, :free], along @ self._basis.T / original.factors[free:]])
+        coefficients = np.empty((len(turned), original.size))
+        coefficients[:, :free] = turned[:, :free]
+        coefficients[:, self._order] = along @ self._basis.T / original.factors[self._order]
         positions = np.arange(original.size)
         return [
             solution._replace(positions=positions, coefficients=own)
@@ -69,8 +76,7 @@ def closed_form(problem: Problem, triangle: Matrix, penalties: Sequence[float], 
     """Below the unpenalised positions, the triangle holds what they leave of the other columns and the response."""
     free, factors, values = problem.free, problem.factors, np.array(penalties)[:, None]
     upper, target = triangle[:-1, :-1], triangle[:-1, -1]
-    # Longest first, so that columns in small units keep their digits.
-    order = free + np.argsort(factors[free:], kind="stable")
+    order = _longest_first(problem)
     left, singular, right = np.linalg.svd(upper[free:, order] / factors[order])
     along, shrunk = target[free:] @ left, 1 / (singular**2 + values)
     b = np.zeros((len(values), problem.size))

@@ -10,7 +10,8 @@ from betahat.plugin import Matrix, Vector
 from betahat_plugins.shrinkage.newton import Newton
 from betahat_plugins.shrinkage.problem import FIT_GAP, PATH_GAP, Problem, Solution
 
-_FEW_COLUMNS, _SPARE_COLUMNS = 400, 160
+# Beside the active columns, a working set has a 32nd of the others, within these bounds.
+_LEAST_SPARE, _MOST_SPARE = 16, 160
 # A batch has at most this many penalties, and ends at this share of its first.
 _BATCH, _BATCH_FALL = 12, 0.6
 # A longer leap between two penalties is taken in stages.
@@ -53,11 +54,10 @@ def follow(
     stages = _staged(top, penalties) if l1_ratio else list(penalties)
     wanted = set(penalties)
     gaps = [allowed if value in wanted else PATH_GAP for value in stages]
-    if l1_ratio and penalties[-1] and problem.size > _FEW_COLUMNS:
-        solutions = _screened(problem, start, top, stages, l1_ratio, gaps)
-    else:
-        newton, solutions = Newton(problem, np.arange(problem.size), _spread(problem, start.solution)), []
-        for value, gap in zip(stages, gaps, strict=True):
+    solutions = _screened(problem, start, top, stages, l1_ratio, gaps) if l1_ratio else []
+    if (done := len(solutions)) < len(stages):
+        newton = Newton(problem, np.arange(problem.size), _spread(problem, solutions[-1] if done else start.solution))
+        for value, gap in zip(stages[done:], gaps[done:], strict=True):
             problem.task.progress("path", len(solutions) / len(stages))
             solutions.append(newton.solve(value, l1_ratio, gap))
     return [solution for value, solution in zip(stages, solutions, strict=True) if value in wanted]
@@ -83,18 +83,22 @@ def _spread(problem: Problem, solution: Solution) -> Matrix:
 def _screened(
     problem: Problem, start: Start, top: float, stages: list[float], l1_ratio: float, gaps: list[float]
 ) -> list[Solution]:
+    """The first stages: those that need under half of the columns."""
     factors, solutions = problem.factors, list[Solution]()
     latest, kept = start.solution, np.arange(problem.free)
     # The last batch's penalties and slopes, which foretell the next one's.
     values, slopes = np.array([top]), start.slope[None]
-    while (done := len(solutions)) < len(stages):
+    while (done := len(solutions)) < len(stages) and stages[done]:
         problem.task.progress("path", done / len(stages))
         batch = [value for value in stages[done : done + _BATCH] if value >= _BATCH_FALL * stages[done]]
         coefficients = _spread(problem, latest)
         working = np.asarray(coefficients.any(axis=0))
         working[kept] = True
+        count = int(working.sum())
+        spare = max(min(problem.size // 32, _MOST_SPARE), _LEAST_SPARE, count // 2)
+        if 2 * (count + spare) > problem.size:
+            break
         urgency = _foretold(values, slopes, batch[-1]) / np.where(working, np.inf, factors)
-        spare = min(max(_SPARE_COLUMNS, int(working.sum()) // 2), problem.size)
         working[np.argpartition(urgency, -spare)[-spare:]] = True
         positions = np.flatnonzero(working)
 

@@ -77,15 +77,16 @@ class Solver:
     def shares_folds(self, folds: Sequence[Indices]) -> bool:
         """Whether to use `without_each`, which holds the cross-products of every fold."""
         rows, columns = self._problem.task.matrix.shape
-        return self._products is not None and columns < rows - max(map(len, folds)) and len(folds) * columns < 4 * rows
+        return self._products is not None and columns < rows - max(map(len, folds)) and len(folds) * columns < 2 * rows
 
     def without_each(self, folds: Sequence[Indices]) -> Iterator["Solver"]:
         """A solver for the rows outside each fold, from the sum of the other folds' cross-products."""
         task, origin = self._problem.task, np.append(self._problem.moments.centre, self._problem.level)
-        task.reserve(8 * (len(folds) + 12) * len(origin) ** 2)
-        in_none = np.ones(len(task.matrix), bool)
-        in_none[np.concatenate(folds)] = False
-        parts = [sums_about(task, origin, rows) for rows in (*folds, np.flatnonzero(in_none))]
+        task.reserve(8 * (len(folds) + 1) * 12 * len(origin) ** 2)
+        labels = np.full(len(task.matrix), len(folds))
+        for label, rows in enumerate(folds):
+            labels[rows] = label
+        parts = sums_about(task, origin, labels)
         total = np.sum(parts, axis=0)
         for rows, part in zip(folds, parts, strict=False):
             rest = total - part
