@@ -19,6 +19,7 @@ from betahat.errors import Refusal
 from betahat.modeling.fitting import fit
 from betahat.modeling.manifest import FitSpec, Manifest, pack, unpack
 from betahat.modeling.prediction import Options, Predictor
+from betahat.modeling.problem import Workspace
 from betahat.numerics.arrays import Vector
 from betahat.plugin import Response
 from betahat.plugin.catalogue import Catalogue, load_catalogue
@@ -43,7 +44,7 @@ class Subject:
 
     def fit(self, training: Columns | Frame | None = None, weights: str | None = None) -> Manifest:
         rows = training if isinstance(training, Frame) else Frame.of(training or self.training)
-        return fit(FitSpec(self.estimator, self.formula, self.params, weights), rows, self.catalogue)
+        return fit(FitSpec(self.estimator, self.formula, self.params, weights), rows, Workspace(self.catalogue))
 
     @np.errstate(all="ignore")
     def answers(self, manifest: Manifest, new: Columns | Frame | None = None) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """The calls."""
 
 import contextlib
+import functools
 import itertools
-import numbers
 import queue
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,17 +10,30 @@ from typing import Any, Self
 
 import grpc
 
-from betahat_client.data import Data, to_columns
+from betahat_client.data import Columns, Data, to_columns
 from betahat_client.errors import BetahatError, invalid
-from betahat_client.requests import Costs, Interval, OnInvalid, chunks, params_struct, predict_request, predict_requests
+from betahat_client.requests import (
+    Costs,
+    Grid,
+    Interval,
+    OnInvalid,
+    chunks,
+    grids,
+    predict_request,
+    predict_requests,
+    spec_fields,
+    whole_number,
+)
 from betahat_client.results import (
     AliasChange,
     AuditEntry,
     Dataset,
+    Evaluation,
     Job,
     Method,
     Model,
     Prediction,
+    Report,
     Version,
     VersionSummary,
 )
@@ -62,6 +75,10 @@ class Client:
         *,
         params: Mapping[str, Any] | None = None,
         weights: str | None = None,
+        folds: int | str | None = None,
+        groups: str | None = None,
+        loss: str | None = None,
+        bootstrap: int = 0,
         seed: int = 0,
         promote: bool = False,
         force: bool = False,
@@ -74,45 +91,71 @@ class Client:
 
         `request_id` is also the job's id. Repeating a call with the same one joins its job or returns its version.
         """
-        if not isinstance(weights, str | None):
-            raise invalid("INVALID_OPTION", "`weights` must be the name of a column in the data")
-        if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**64:
-            raise invalid("INVALID_OPTION", "`seed` must be a whole number from 0 to 2^64 - 1")
         spec = training.FitSpec(
             model=name,
             estimator=estimator,
             formula=formula,
-            params=params_struct(params or {}),
-            weights=weights or "",
-            seed=seed,
-            dataset=data.name if isinstance(data, Dataset) else "",
+            dataset=_name_of(data),
+            bootstrap=whole_number("bootstrap", bootstrap),
             promote=promote,
             force=force,
             reason=reason,
             request_id=request_id or uuid.uuid4().hex,
+            **spec_fields(params, weights, folds, groups, loss, seed),
         )
-        columns = {} if isinstance(data, Dataset) else to_columns(data)
+        columns = _columns_of(data)
+        try:
+            whole = self._job("Fit", lambda: chunks(training.FitRequest, columns, spec=spec), on_progress, timeout)
+        except BetahatError:
+            raise
+        except BaseException:
+            # The job outlives its call, so an interrupted caller has to stop it.
+            with contextlib.suppress(BetahatError):
+                self.cancel(spec.request_id, timeout=2)
+            raise
+        return Version.whole(whole.version, whole.report)
 
-        def attempt(left: float) -> Version:
-            whole = training.FitResponse()
-            call = self._methods["Fit"](chunks(training.FitRequest, columns, spec=spec), timeout=left)
-            try:
-                for response in call:
-                    if response.HasField("version") or response.HasField("report"):
-                        whole.MergeFrom(response)
-                    elif on_progress:
-                        on_progress(Job.of(response.job))
-            except grpc.RpcError:
-                raise
-            except BaseException:
-                # The job outlives its call, so an interrupted caller has to stop it.
-                call.cancel()
-                with contextlib.suppress(BetahatError):
-                    self.cancel(spec.request_id, timeout=2)
-                raise
-            return Version.whole(whole.version, whole.report)
+    def path(
+        self,
+        estimator: str,
+        data: Data | Dataset,
+        formula: str,
+        *,
+        params: Mapping[str, Any] | None = None,
+        over: str | None = None,
+        grid: Grid = None,
+        test: Data | Dataset | None = None,
+        weights: str | None = None,
+        folds: int | str | None = None,
+        groups: str | None = None,
+        loss: str | None = None,
+        seed: int = 0,
+        on_progress: Callable[[Job], None] | None = None,
+        timeout: float | None = LONG,
+    ) -> Report:
+        """Fits along a grid of one parameter, or a mapping of two grids, and reports the losses. It stores nothing."""
+        spec = training.PathSpec(
+            estimator=estimator,
+            formula=formula,
+            dataset=_name_of(data),
+            test_dataset=_name_of(test),
+            grids=grids(grid, over),
+            **spec_fields(params, weights, folds, groups, loss, seed),
+        )
+        columns, test_columns = _columns_of(data), _columns_of(test)
 
-        return self._transport.attempt(attempt, timeout)
+        def requests() -> Iterator[training.PathRequest]:
+            yield from chunks(training.PathRequest, columns, spec=spec)
+            if test_columns:
+                yield from chunks(functools.partial(training.PathRequest, is_test=True), test_columns)
+
+        return Report.of(self._job("Path", requests, on_progress, timeout).report)
+
+    def evaluate(self, ref: str, data: Data | Dataset, *, timeout: float | None = LONG) -> Evaluation:
+        """How well a version predicts rows whose responses are known."""
+        columns, first = _columns_of(data), {"ref": ref, "dataset": _name_of(data)}
+        whole = self._job("Evaluate", lambda: chunks(training.EvaluateRequest, columns, **first), None, timeout)
+        return Evaluation(**vars(Report.of(whole.report)), ref=whole.job.ref)
 
     def predict(
         self,
@@ -278,6 +321,32 @@ class Client:
     def delete_dataset(self, name: str, *, reason: str = "", timeout: float | None = SHORT) -> None:
         self._call("DeleteDataset", registry.DeleteDatasetRequest(name=name, reason=reason), timeout, False)
 
+    def _job(
+        self,
+        method: str,
+        requests: Callable[[], Iterator[Any]],
+        on_progress: Callable[[Job], None] | None,
+        timeout: float | None,
+    ) -> Any:
+        """The parts of the job's result, merged into one response."""
+
+        def attempt(left: float) -> Any:
+            whole, call = None, self._methods[method](requests(), timeout=left)
+            try:
+                for response in call:
+                    if response.job.state != training.JOB_STATE_SUCCEEDED:
+                        if on_progress:
+                            on_progress(Job.of(response.job))
+                    elif whole is None:
+                        whole = response
+                    else:
+                        whole.MergeFrom(response)
+            finally:
+                call.cancel()
+            return whole
+
+        return self._transport.attempt(attempt, timeout)
+
     def _pages(self, method: str, timeout: float | None, **fields: str) -> Iterator[Any]:
         request = getattr(registry, f"{method}Request")(page_size=1000, **fields)
         while True:
@@ -285,3 +354,11 @@ class Client:
             if not page.next_page_token:
                 return
             request.page_token = page.next_page_token
+
+
+def _name_of(data: Data | Dataset | None) -> str:
+    return data.name if isinstance(data, Dataset) else ""
+
+
+def _columns_of(data: Data | Dataset | None) -> Columns:
+    return {} if data is None or isinstance(data, Dataset) else to_columns(data)

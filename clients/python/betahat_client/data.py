@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from betahat_client.errors import invalid
-from betahat_wire.table import Numbers, Texts, encode_texts
+from betahat_wire.table import Block, Numbers, Texts, encode_texts
 
 _EXACT_INTEGERS = 2**53
 
@@ -71,6 +71,8 @@ def to_columns(data: Data) -> Columns:
 
 
 def _column(name: str, values: Any) -> Numbers | Texts:
+    if isinstance(values, Block):
+        return values if values.ndim == 2 else Block(values, values.axis)
     if isinstance(values, list | tuple):
         return _from_objects(name, values)
     if type(values) is not np.ndarray:

@@ -1,23 +1,26 @@
 """Builds the messages that carry rows, cutting large tables into chunks."""
 
-from collections.abc import Callable, Iterator, Mapping
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 from google.protobuf.struct_pb2 import Struct
+from numpy.typing import NDArray
 
 from betahat_client.data import Columns, level_text
 from betahat_client.errors import invalid
 from betahat_wire.table import count_rows, split_rows, write_packed
 from betahat_wire.v1 import prediction_pb2 as pb
+from betahat_wire.v1 import training_pb2 as training
 from betahat_wire.v1.registry_pb2 import UploadDatasetRequest
-from betahat_wire.v1.training_pb2 import FitRequest
 
 Interval = Literal["confidence", "prediction"] | None
 OnInvalid = Literal["fail", "skip"]
 # The loss of each predicted class, for each true class.
 Costs = Mapping[Any, Mapping[Any, float]] | None
-Chunk = TypeVar("Chunk", FitRequest, UploadDatasetRequest)
+Grid = Sequence[float] | NDArray[Any] | Mapping[str, Sequence[float] | NDArray[Any] | None] | None
+Chunk = TypeVar("Chunk", training.FitRequest, training.PathRequest, training.EvaluateRequest, UploadDatasetRequest)
 
 _INTERVALS = {None: pb.INTERVAL_UNSPECIFIED, "confidence": pb.INTERVAL_CONFIDENCE, "prediction": pb.INTERVAL_PREDICTION}
 _ON_INVALID = {"fail": pb.ON_INVALID_UNSPECIFIED, "skip": pb.ON_INVALID_SKIP}
@@ -58,7 +61,47 @@ def predict_requests(first: pb.PredictRequest, columns: Columns) -> Iterator[pb.
         request = pb.PredictRequest()
 
 
-def params_struct(params: Mapping[str, Any]) -> Struct:
+def spec_fields(
+    params: Mapping[str, Any] | None,
+    weights: str | None,
+    folds: int | str | None,
+    groups: str | None,
+    loss: str | None,
+    seed: int,
+) -> dict[str, Any]:
+    """What a fit's spec and a path's have in common."""
+    for option, value in (("weights", weights), ("groups", groups)):
+        if not isinstance(value, str | None):
+            raise invalid("INVALID_OPTION", f"`{option}` must be the name of a column in the data")
+    validation = training.Validation(groups=groups or "", loss=loss or "")
+    if isinstance(folds, str):
+        validation.fold_column = folds
+    elif folds is not None:
+        validation.fold_count = whole_number("folds", folds)
+    fields = {"params": _params_struct(params or {}), "weights": weights or "", "validation": validation}
+    return fields | {"seed": whole_number("seed", seed, bits=64)}
+
+
+def whole_number(option: str, value: object, bits: int = 32) -> int:
+    if not isinstance(value, numbers.Integral) or not 0 <= int(value) < 2**bits:
+        raise invalid("INVALID_OPTION", f"`{option}` must be a whole number from 0 to 2^{bits} - 1")
+    return int(value)
+
+
+def grids(grid: Grid, over: str | None) -> list[training.Grid]:
+    if isinstance(grid, Mapping) and over is not None:
+        raise invalid("INVALID_OPTION", "a mapping of grids names its own parameters, so leave out `over`")
+    if grid is None and over is None:
+        return []
+    found = []
+    for name, values in (grid if isinstance(grid, Mapping) else {over or "": grid}).items():
+        if values is not None and not (np.size(values) and np.asarray(values).dtype.kind in "iuf"):
+            raise invalid("INVALID_OPTION", "`grid` must hold at least one value, and only numbers")
+        found.append(training.Grid(parameter=name, values=[] if values is None else np.ravel(values).tolist()))
+    return found
+
+
+def _params_struct(params: Mapping[str, Any]) -> Struct:
     def plain(value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic):
             return value.tolist()

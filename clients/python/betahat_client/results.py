@@ -36,17 +36,38 @@ class Prediction(Table):
 
 
 @dataclass(frozen=True)
+class Report:
+    stats: dict[str, float] = field(repr=False)
+    tables: dict[str, Table] = field(repr=False)
+    notes: list[str]
+
+    @staticmethod
+    def of(message: table_pb2.Report) -> "Report":
+        parts: dict[str, list[table_pb2.Table]] = {}
+        for part in message.tables:
+            parts.setdefault(part.name, []).append(part.table)
+        stats = {stat.name: stat.value for stat in message.stats}
+        return Report(stats, {name: _join(tables) for name, tables in parts.items()}, message.notes[:])
+
+
+@dataclass(frozen=True)
+class Evaluation(Report):
+    ref: str  # the version that was judged
+
+
+@dataclass(frozen=True)
 class Input:
     name: str
     width: int  # 0 for a categorical column
     levels: list[str]
     minimum: float | None
     maximum: float | None
+    axis: list[float]
 
     @classmethod
     def of(cls, message: registry_pb2.Input) -> Self:
-        bounds = (message.minimum, message.maximum) if message.HasField("minimum") else (None, None)
-        return cls(message.name, message.width, message.levels[:], *bounds)
+        low, high = (message.minimum, message.maximum) if message.HasField("minimum") else (None, None)
+        return cls(message.name, message.width, message.levels[:], low, high, message.axis[:])
 
 
 @dataclass(frozen=True)
@@ -86,9 +107,6 @@ class Version(VersionSummary):
     @classmethod
     def whole(cls, message: registry_pb2.Version, report: table_pb2.Report) -> Self:
         details = message.details
-        parts: dict[str, list[table_pb2.Table]] = {}
-        for part in report.tables:
-            parts.setdefault(part.name, []).append(part.table)
         return cls(
             **vars(VersionSummary.of(message)),
             params=dict(sorted(MessageToDict(details.params).items())),
@@ -100,9 +118,7 @@ class Version(VersionSummary):
             event=details.event or None,
             intervals=details.intervals[:],
             libraries=dict(sorted(details.libraries.items())),
-            stats={stat.name: stat.value for stat in report.stats},
-            tables={name: _join(tables) for name, tables in parts.items()},
-            notes=report.notes[:],
+            **vars(Report.of(report)),
         )
 
 

@@ -9,13 +9,24 @@ from scipy import linalg, special
 
 from betahat.numerics.arrays import EPSILON
 from betahat.numerics.least_squares import Basis, DenseDesign, find_basis
-from betahat.plugin import Indices, Matrix, Refusal, Report, Table, Term, Training, Vector, listed, quoted
+from betahat.plugin import (
+    COVARIANCE_ROWS,
+    Indices,
+    Matrix,
+    Refusal,
+    Report,
+    Table,
+    Term,
+    Training,
+    Vector,
+    listed,
+    quoted,
+)
 
 Covariance = Annotated[
     Literal["classical", "hc3"],
     Field(description="How standard errors are estimated. hc3 holds where the variance is not as modelled."),
 ]
-_MOST_COVARIANCE_ROWS = 1000
 
 
 def column_names(training: Training) -> list[str]:
@@ -104,8 +115,8 @@ def add_ratios(table: Table, name: str) -> None:
 
 
 def add_covariance(report: Report, labels: Table, root: Matrix, aliased: Indices) -> None:
-    if len(root) > _MOST_COVARIANCE_ROWS:
-        report.notes.append(f"The `covariance` table is left out beyond {_MOST_COVARIANCE_ROWS:,} coefficients.")
+    if len(root) > COVARIANCE_ROWS:
+        report.notes.append(f"The `covariance` table is left out beyond {COVARIANCE_ROWS:,} coefficients.")
         return
     covariance = root @ root.T
     covariance[aliased] = covariance[:, aliased] = np.nan

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from betahat_wire.v1.table_pb2 import Table
 
@@ -18,13 +18,37 @@ _FLOAT, _CODE = np.dtype("<f8"), np.dtype("<i4")
 _FORMS = {
     frozenset({"name", *fields.split()}): form
     for form, choices in {
-        "numbers": ["", "numbers", "width", "numbers width", "packed_numbers", "packed_numbers width"],
+        "numbers": [
+            "",
+            "numbers",
+            "width",
+            "numbers width",
+            "packed_numbers",
+            "packed_numbers width",
+            "width axis",
+            "numbers width axis",
+            "packed_numbers width axis",
+        ],
         "texts": ["texts", "texts packed_codes", "packed_codes"],
         "booleans": ["booleans"],
     }.items()
     for choice in choices
     for fields in (choice, f"{choice} nulls")
 } | {frozenset({"names"}): "names", frozenset({"names", "packed_numbers"}): "names"}
+
+
+class Block(np.ndarray[Any, np.dtype[np.float64]]):
+    """A block column, rows by positions, that knows where its positions lie: a spectrum's wavelengths, say."""
+
+    axis: list[float]
+
+    def __new__(cls, values: ArrayLike, axis: ArrayLike) -> "Block":
+        block = np.atleast_2d(np.asarray(values, _FLOAT)).view(cls)
+        block.axis = np.ravel(np.asarray(axis, float)).tolist()
+        return block
+
+    def __array_finalize__(self, source: object) -> None:
+        self.axis = getattr(source, "axis", [])
 
 
 class TableError(ValueError):
@@ -36,6 +60,7 @@ class Decoded(NamedTuple):
     widths: tuple[int, ...]  # 0 marks a text column
     numbers: Numbers  # the numeric columns side by side, in the order of `names`
     texts: dict[str, Texts]
+    axes: dict[str, list[float]]
     packed: bool
 
 
@@ -45,6 +70,7 @@ def decode(table: Table, max_columns: int = 1 << 31) -> Decoded:
     widths: list[int] = []
     pieces: list[bytes] = []
     texts: dict[str, Texts] = {}
+    axes: dict[str, list[float]] = {}
     rows, packed = -1, False
     _check_size(len(columns), max_columns)
     for column in columns:
@@ -65,6 +91,10 @@ def decode(table: Table, max_columns: int = 1 << 31) -> Decoded:
         elif form == "numbers":
             name, width = fields["name"], fields.get("width", 1)
             length, piece = _decode_numbers(name, width, fields)
+            if "axis" in fields:
+                if len(fields["axis"]) != width or not np.isfinite(axis := fields["axis"][:]).all():
+                    raise TableError(f"the axis of `{name[:60]}` must be {width} finite numbers, one for each position")
+                axes[name] = axis
             names.append(name)
             widths.append(width)
             pieces.append(piece)
@@ -81,7 +111,7 @@ def decode(table: Table, max_columns: int = 1 << 31) -> Decoded:
     total = sum(widths)
     _check_size(total + len(texts), max_columns)
     numbers = np.ndarray((max(rows, 0), total), _FLOAT, b"".join(pieces), order="F")
-    return Decoded(tuple(names), tuple(widths), numbers, texts, packed)
+    return Decoded(tuple(names), tuple(widths), numbers, texts, axes, packed)
 
 
 def _check_size(columns: int, limit: int) -> None:
@@ -169,7 +199,7 @@ def write_packed(table: Table, columns: Mapping[str, Numbers | Texts]) -> None:
             add(names=names, packed_numbers=b"".join(pieces))
             names, pieces = [], []
         if not isinstance(values, tuple):
-            add(name=name, width=values.shape[1], packed_numbers=values.tobytes())
+            add(name=name, width=values.shape[1], packed_numbers=values.tobytes(), axis=getattr(values, "axis", ()))
         elif len(values[1]):
             add(name=name, texts=values[0], packed_codes=values[1].tobytes())
         else:

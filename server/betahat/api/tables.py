@@ -26,10 +26,10 @@ class Chunk(Protocol):
 def to_frame(table: Table) -> tuple[Frame, bool]:
     """The frame, and whether it came packed."""
     try:
-        names, widths, numbers, texts, packed = codec.decode(table, limits.COLUMNS)
+        names, widths, numbers, texts, axes, packed = codec.decode(table, limits.COLUMNS)
     except codec.TableError as error:
         raise Refusal("INVALID_TABLE", str(error)) from None
-    return Frame(names, widths, numbers, texts), packed
+    return Frame(names, widths, numbers, texts, axes), packed
 
 
 def _is_slow_to_read(table: Table) -> bool:

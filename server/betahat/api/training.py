@@ -1,5 +1,6 @@
 """TrainingService."""
 
+import contextlib
 import inspect
 from collections.abc import AsyncIterator
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 from google.protobuf import json_format
 
 from betahat.api.calls import Context, author
-from betahat.api.tables import incoming
+from betahat.api.tables import Chunk, incoming, report_parts
 from betahat.api.versions import version_parts
 from betahat.errors import Refusal
 from betahat.modeling.manifest import FitSpec
 from betahat.plugin import Estimator
 from betahat.plugin.contract import Method
+from betahat.service.intake import Incoming
 from betahat.service.job import Job
 from betahat.service.releases import NewVersion
 from betahat.service.service import Service
@@ -36,33 +38,83 @@ class Training:
         spec = first.spec
         if not first.HasField("spec"):
             raise Refusal("INVALID_MESSAGE", "a fit's first message must hold its `spec`")
-        if spec.dataset and first.rows.columns:
-            raise Refusal("INVALID_MESSAGE", "a fit takes either `rows` or a `dataset`, not both")
         job = await self._training.fit(
             FitOrder(
-                FitSpec(spec.estimator, spec.formula, _params(spec), spec.weights or None, spec.seed),
+                _spec(spec, spec.bootstrap),
                 NewVersion(spec.model, spec.promote, spec.force, author(context, spec.reason)),
-                spec.dataset or await incoming(first, requests),
+                await _data(spec.dataset, first, requests),
                 spec.request_id,
                 context.time_remaining(),
             )
         )
-        try:
-            async for _ in job.changes():
-                yield pb.FitResponse(job=_job(job))
-        finally:
-            if not spec.request_id:
-                self._training.stop(job.id)
-        if job.error:
-            raise Refusal(*job.error.args)
+        async with self._watching(job, detach=bool(spec.request_id)) as states:
+            async for state in states:
+                yield pb.FitResponse(job=state)
         for version, report in version_parts(*await self._service.releases.describe(job.ref)):
             yield pb.FitResponse(job=_job(job), version=version, report=report)
+
+    async def path(self, requests: AsyncIterator[pb.PathRequest], context: Context) -> AsyncIterator[pb.PathResponse]:
+        first = await anext(requests, pb.PathRequest())
+        spec, first_of_test = first.spec, list[pb.PathRequest]()
+        if not first.HasField("spec") or first.is_test:
+            raise Refusal("INVALID_MESSAGE", "a path's first message must hold its `spec`, and no test rows")
+        grids = {grid.parameter: grid.values[:] or None for grid in spec.grids}
+        if len(grids) < len(spec.grids):
+            raise Refusal("INVALID_OPTION", "`grids` names a parameter twice")
+
+        async def chunks(is_test: bool) -> AsyncIterator[pb.PathRequest]:
+            while request := await anext(requests, None):
+                if request.is_test != is_test:
+                    first_of_test.append(request)
+                    return
+                yield request
+
+        async def tables() -> AsyncIterator[Incoming | str]:
+            yield await _data(spec.dataset, first, chunks(is_test=False))
+            if first_of_test or spec.test_dataset:
+                head = first_of_test.pop() if first_of_test else pb.PathRequest()
+                yield await _data(spec.test_dataset, head, chunks(is_test=True))
+            if first_of_test:
+                raise Refusal("INVALID_MESSAGE", "training rows came after the test rows")
+
+        job = await self._training.path(_spec(spec), grids, tables(), context.time_remaining())
+        async with self._watching(job) as states:
+            async for state in states:
+                yield pb.PathResponse(job=state)
+        for report in report_parts(job.report) if job.report else ():
+            yield pb.PathResponse(job=_job(job), report=report)
+
+    async def evaluate(
+        self, requests: AsyncIterator[pb.EvaluateRequest], context: Context
+    ) -> AsyncIterator[pb.EvaluateResponse]:
+        first = await anext(requests, pb.EvaluateRequest())
+
+        async def tables() -> AsyncIterator[Incoming | str]:
+            yield await _data(first.dataset, first, requests)
+
+        job = await self._training.evaluate(first.ref, tables(), context.time_remaining())
+        async with self._watching(job) as states:
+            async for state in states:
+                yield pb.EvaluateResponse(job=state)
+        for report in report_parts(job.report) if job.report else ():
+            yield pb.EvaluateResponse(job=_job(job), report=report)
 
     async def get_job(self, request: pb.GetJobRequest, _: Context) -> pb.GetJobResponse:
         return pb.GetJobResponse(job=_job(await self._training.job(request.id)))
 
     async def cancel_job(self, request: pb.CancelJobRequest, _: Context) -> pb.CancelJobResponse:
         return pb.CancelJobResponse(job=_job(await self._training.cancel(request.id)))
+
+    @contextlib.asynccontextmanager
+    async def _watching(self, job: Job, detach: bool = False) -> AsyncIterator[AsyncIterator[pb.Job]]:
+        """Gives the job's states, then raises its error if it has one. Leaving early stops it, unless `detach`."""
+        try:
+            yield (_job(job) async for _ in job.changes())
+        finally:
+            if not detach:
+                self._training.stop(job.id)
+        if job.error:
+            raise Refusal(*job.error.args)
 
     def _method(self, method: Method[Any]) -> pb.Method:
         message = pb.Method(
@@ -76,7 +128,24 @@ class Training:
         return message
 
 
-def _params(spec: pb.FitSpec) -> dict[str, Any]:
+async def _data(dataset: str, first: Chunk, rest: AsyncIterator[Chunk]) -> Incoming | str:
+    if not dataset:
+        return await incoming(first, rest)
+    if first.rows.columns or await anext(rest, None) is not None:
+        raise Refusal("INVALID_MESSAGE", "send either rows or the name of a data set, not both")
+    return dataset
+
+
+def _spec(spec: pb.FitSpec | pb.PathSpec, bootstrap: int = 0) -> FitSpec:
+    validation = spec.validation
+    folds = getattr(validation, kind) if (kind := validation.WhichOneof("folds")) else None
+    groups, loss = validation.groups or None, validation.loss or None
+    return FitSpec(
+        spec.estimator, spec.formula, _params(spec), spec.weights or None, spec.seed, folds, groups, loss, bootstrap
+    )
+
+
+def _params(spec: pb.FitSpec | pb.PathSpec) -> dict[str, Any]:
     params = {}
     for name, value in spec.params.fields.items():
         try:

@@ -52,7 +52,9 @@ def _inputs(manifest: Manifest) -> Iterator[pb.Input]:
     for name, width in zip(inputs.names, inputs.widths, strict=True):
         if start < inputs.predictors:
             run = slice(start, start + width)
-            yield pb.Input(name=name, width=width, minimum=min(minimum[run]), maximum=max(maximum[run]))
+            yield pb.Input(
+                name=name, width=width, minimum=min(minimum[run]), maximum=max(maximum[run]), axis=inputs.axes.get(name)
+            )
         else:
             yield pb.Input(name=name, width=width)
         start += width

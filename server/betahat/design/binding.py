@@ -97,6 +97,22 @@ class Binding:
         return np.maximum(codes, 0)
 
 
+def same_axis(one: Sequence[float], other: Sequence[float]) -> bool:
+    """To the precision of a 32-bit float, in which instruments often keep it."""
+    return len(one) == len(other) and np.allclose(one, other, rtol=2e-7, atol=0)
+
+
+def check_axes(inputs: Inputs, frame: Frame) -> None:
+    for name in inputs.axes.keys() & frame.axes.keys():
+        sent, trained = frame.axes[name], inputs.axes[name]
+        if not same_axis(sent, trained):
+            sent_span, span = (f"{len(axis)} points from {axis[0]:.9g} to {axis[-1]:.9g}" for axis in (sent, trained))
+            raise Refusal(
+                "WRONG_AXIS",
+                f"{quoted(name)} lies on another axis ({sent_span}) than in training ({span}); resample it",
+            )
+
+
 def _read_numbers(name: str, texts: Texts, verdicts: Verdicts) -> Vector:
     """One stray cell, such as `<5`, turns a whole column into text. It should cost only its own row."""
     levels, codes = texts

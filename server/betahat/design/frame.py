@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ class Frame(NamedTuple):
     widths: tuple[int, ...]  # 0 for text, 1 for a number, more for a block
     numbers: Matrix
     texts: Mapping[str, Texts]
+    axes: Mapping[str, Sequence[float]] = MappingProxyType({})  # of the blocks that have one, such as wavelengths
 
     @classmethod
     def of(cls, columns: Mapping[str, Matrix | Texts]) -> "Frame":
@@ -40,7 +42,7 @@ class Frame(NamedTuple):
 
     def take(self, rows: slice | Indices) -> "Frame":
         texts = {name: (levels, codes[rows]) for name, (levels, codes) in self.texts.items()}
-        return Frame(self.names, self.widths, self.numbers[rows], texts)
+        return Frame(self.names, self.widths, self.numbers[rows], texts, self.axes)
 
 
 class Layout:
@@ -79,6 +81,11 @@ def join_texts(parts: Sequence[Texts]) -> Texts:
     places: dict[str, int] = {}
     pieces = [recode(codes, [places.setdefault(level, len(places)) for level in levels]) for levels, codes in parts]
     return list(places), np.concatenate(pieces)
+
+
+def take_rows(matrix: Matrix, rows: slice | Indices) -> Matrix:
+    """Keeps each column in one piece."""
+    return matrix[rows] if isinstance(rows, slice) else matrix.T.take(rows, axis=1).T
 
 
 def as_slice(positions: Indices) -> slice | Indices:

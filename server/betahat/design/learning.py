@@ -1,6 +1,6 @@
 """From a formula and training rows to a frozen recipe."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,7 @@ class Learned:
     recipe: Recipe
     sample: Sample
     inputs: Gathered
+    codes: list[Codes]
     rows: Rows
     design: Design
     intercept: bool
@@ -39,16 +40,20 @@ def learn(
     formula: str,
     frame: Frame,
     weights: str | None,
+    labels: Sequence[str],
     estimator: Estimator[Any],
     params: Params,
     catalogue: Catalogue,
     reserve: Callable[[int], None],
 ) -> Learned:
+    """`labels` are the columns of folds and groups: a row needs them, but they are no predictors."""
     left, right = parse(formula)
     layout = Layout(frame.names, frame.widths)
+    for column in labels:
+        layout.require(column)
     expander = Expander(layout)
     response_columns = [] if left is None else expander.columns(left)
-    expansion = expander.expand(right, [*response_columns, *filter(None, [weights])])
+    expansion = expander.expand(right, [*response_columns, *labels, *filter(None, [weights])])
     _check_supported(estimator, params, left, expansion)
 
     def sort_columns(nodes: Iterable[Node]) -> tuple[list[str], list[str]]:
@@ -70,7 +75,7 @@ def learn(
     used = [*names, *categorical, *(name for group, _ in expansion.groupings for name in group)]
     if both := set(response_columns).intersection(used):
         raise invalid(f"the response {quoted(min(both))} is on both sides of the formula")
-    sample = Sample(frame, layout, [*response_columns, *used], weights)
+    sample = Sample(frame, layout, [*response_columns, *used, *labels], weights)
     if not estimator.traits.weights and np.any(sample.weights != 1):
         raise _unsupported(estimator, "weights other than 0 and 1")
 
@@ -83,6 +88,8 @@ def learn(
         if (name := category_column(left, layout)) is None:
             own = variables_of(response_columns)
             outcome, values = response.from_numbers(label(left), own.values(own.single(left))[:, 0], accepts, event)
+            if any(catalogue.transform(one).learns for one in own.transforms):
+                raise invalid(f"{quoted(label(left))} depends on the training rows, so it cannot be the response")
         else:
             classes, codes = sample.levels(name)
             if left == name:
@@ -97,6 +104,7 @@ def learn(
             [layout.width[name] for name in names],
             sum(layout.width[name] for name in predictors),
             variables.categories,
+            {name: list(frame.axes[name]) for name in frame.axes if name in names},
         ),
         design.products,
         [variables.single(node) for node in expansion.offsets],
@@ -107,7 +115,17 @@ def learn(
     verdicts = Verdicts(len(sample))
     rows = Encoder(recipe, catalogue).encode(variables.gathered.values, variables.codes, verdicts)
     verdicts.raise_refusal(sample.row_numbers.__getitem__)
-    return Learned(recipe, sample, variables.gathered, rows, design, expansion.intercept, values, variables.transforms)
+    return Learned(
+        recipe,
+        sample,
+        variables.gathered,
+        variables.codes,
+        rows,
+        design,
+        expansion.intercept,
+        values,
+        variables.transforms,
+    )
 
 
 def _predictors(expansion: Expansion) -> list[Node]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.design.frame import Texts, recode
 from betahat.errors import Refusal, quoted
-from betahat.numerics.arrays import Codes, Vector
+from betahat.numerics.arrays import Codes, Indices, Vector
 
 NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*")
 _MEASUREMENT = re.compile(r"[<>≤≥=~$€£ ]*[-+−(]?[.,]?\d(?:[\d.,' \xa0\u202f]*\d)?(?:[eE][-+]?\d+)?\)?\s*(?P<unit>\D*)")
@@ -45,7 +45,7 @@ def used_levels(levels: Sequence[str], codes: Codes, keep_order: bool) -> tuple[
     return used, recode(codes, [place.get(level, -1) for level in levels])
 
 
-def check_is_categorical(name: str, levels: Sequence[str], codes: Codes, row_numbers: Sequence[int]) -> None:
+def check_is_categorical(name: str, levels: Sequence[str], codes: Codes, row_numbers: Indices) -> None:
     """Refuses text that would silently become a meaningless factor."""
     way_out = f"or write factor({name[:80]}) if these really are categories"
     short = [level[:100] for level in levels]

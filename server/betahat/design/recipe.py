@@ -1,6 +1,6 @@
 """Everything that turning a table into a design matrix learned from the training rows. Versions store it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from betahat.numerics.arrays import Indices
@@ -24,6 +24,7 @@ class Inputs:
     widths: list[int]
     predictors: int  # how many of that matrix's columns are predictors; the rest only serve offsets
     categories: list[Category]
+    axes: dict[str, list[float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Applied:
     state_version: int
     argument: "Columns | Applied"
     width: int
+    params: dict[str, Any] = field(default_factory=dict)
     kind: Literal["applied"] = "applied"
 
 

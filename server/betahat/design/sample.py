@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NoReturn, cast
+from typing import NoReturn
 
 import numpy as np
 
 from betahat import limits
-from betahat.design.frame import Frame, Layout, Texts, as_slice, cell_names
+from betahat.design.frame import Frame, Layout, Texts, as_slice, cell_names, take_rows
 from betahat.design.levels import NUMBER, numbers_as_texts, used_levels
 from betahat.design.verdicts import Verdicts
 from betahat.errors import Refusal, listed, quoted
@@ -49,7 +49,7 @@ class Sample:
             self._refuse_empty(used, weights, counted)
         self._rows = as_slice(np.flatnonzero(kept))
         self._whole = bool(kept.all())
-        self.row_numbers = range(1, rows + 1) if self._whole else cast("Sequence[int]", np.flatnonzero(kept) + 1)
+        self.row_numbers = np.flatnonzero(kept) + 1
         self.weights = all_weights[self._rows]
 
     def __len__(self) -> int:
@@ -59,11 +59,7 @@ class Sample:
         for name in self._frame.texts.keys() & names:
             self._refuse_text(name, self._rows)
         positions = self._layout.positions(names)
-        columns, source = as_slice(positions), self._frame.numbers
-        if isinstance(self._rows, slice):
-            values = source[self._rows, columns]
-        else:
-            values = source.T[columns].take(self._rows, axis=1).T
+        values = take_rows(self._frame.numbers[:, as_slice(positions)], self._rows)
         if self._whole:
             minimum, maximum = self._minimum[positions], self._maximum[positions]
         else:

@@ -164,7 +164,8 @@ class Variables:
         options: dict[str, Any] = dict(zip(fields, map(literal, call.arguments[1:]), strict=False))
         if len(options) < len(call.arguments) - 1 or any(name in options for name, _ in call.keywords):
             raise invalid(f"{quoted(label(call))} has too many arguments; after the values it takes {fields}")
-        params = transform.validate(options | {name: literal(value) for name, value in call.keywords})
+        options |= {name: literal(value) for name, value in call.keywords}
+        params = transform.validate(options)
         argument = self.numeric(call.arguments[0])
         values = self.values(argument)
         try:
@@ -173,7 +174,7 @@ class Variables:
             raise Refusal(refusal.reason, f"{quoted(label(call))}: {refusal}", refusal.code) from None
         self.transforms.add(transform.name)
         width = np.shape(transform.apply(state, values[:1]))[1]
-        return Applied(label(call), transform.name, state, transform.state_version, argument, width)
+        return Applied(label(call), transform.name, state, transform.state_version, argument, width, options)
 
 
 def _width(variable: Columns | Applied) -> int:

@@ -67,7 +67,7 @@ class Verdicts:
     def refused(self) -> Mask | None:
         return np.asarray(self.status_codes == REFUSED) if self._any_refused else None
 
-    def raise_refusal(self, row_number: Callable[[int], int], hint: str = "") -> None:
+    def raise_refusal(self, row_number: Callable[[int], object], hint: str = "") -> None:
         """Fails on the first refused row, if there is one."""
         refused = self.refused()
         if refused is not None and self.reason_codes is not None:

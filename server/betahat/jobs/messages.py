@@ -1,16 +1,22 @@
 """What the server and its workers say to each other, over a socket pair that only they hold."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
+from betahat.design.frame import Frame
 from betahat.errors import Refusal
-from betahat.modeling.manifest import FitSpec
+from betahat.modeling.problem import Workspace
+
+T = TypeVar("T")
+Work = Callable[[Sequence[Frame], Workspace], T]
 
 
-class Task(NamedTuple):
-    """The descriptor of the rows follows it. The worker answers with any Progress, then an Artifact or a Failure."""
+class Task(NamedTuple, Generic[T]):
+    """A descriptor for each table follows it. The worker answers with any Progress, then a result or a Failure."""
 
-    spec: FitSpec
-    data_digest: str
+    estimator: str
+    work: Work[T]
+    tables: int
     memory: int
 
 

@@ -5,17 +5,17 @@ import logging
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import Pipe
 from multiprocessing.reduction import send_handle
+from typing import cast
 
 from betahat import logs
 from betahat.errors import Refusal
-from betahat.jobs.messages import Failure, Progress, Task
+from betahat.jobs.messages import Failure, Progress, T, Task
 from betahat.jobs.priority import lower_priority
 from betahat.jobs.shared_frame import SharedFrame
-from betahat.modeling.manifest import Artifact
 
 _CHECK_SECONDS = 1.0
 
@@ -33,18 +33,20 @@ class _Worker:
             )
         lower_priority(self.process.pid)
 
-    def run(self, task: Task, rows: SharedFrame, progress: Callable[[Progress], object]) -> Artifact | Failure | None:
+    def run(
+        self, task: Task[T], tables: Sequence[SharedFrame], progress: Callable[[Progress], object]
+    ) -> T | Failure | None:
         """None if the worker died."""
         try:
             self._connection.send(task)
-            send_handle(self._connection, rows.descriptor, self.process.pid)
+            for table in tables:
+                send_handle(self._connection, table.descriptor, self.process.pid)
             while isinstance(message := self._connection.recv(), Progress):
                 progress(message)
         except (EOFError, OSError):
             self.stop()
             return None
-        assert isinstance(message, Artifact | Failure)
-        return message
+        return cast("T | Failure", message)
 
     def stop(self) -> None:
         with self.process:
@@ -59,7 +61,7 @@ class WorkerPool:
         self._threads = ThreadPoolExecutor(2 * size, "worker")
         self._watch = asyncio.create_task(self._watch_idle())
 
-    async def run(self, task: Task, rows: SharedFrame, progress: Callable[[Progress], None]) -> Artifact:
+    async def run(self, task: Task[T], tables: Sequence[SharedFrame], progress: Callable[[Progress], None]) -> T:
         """Waits for a free worker. Cancelling this kills it."""
         loop = asyncio.get_running_loop()
         async with self._turns:
@@ -68,7 +70,7 @@ class WorkerPool:
             progress(Progress("preparing", None))
             try:
                 result = await loop.run_in_executor(
-                    self._threads, worker.run, task, rows, lambda update: loop.call_soon_threadsafe(progress, update)
+                    self._threads, worker.run, task, tables, lambda update: loop.call_soon_threadsafe(progress, update)
                 )
             except asyncio.CancelledError:
                 worker.process.kill()  # the thread that was listening to it reaps it
@@ -83,7 +85,7 @@ class WorkerPool:
             self._idle.append(worker)
         if isinstance(result, Failure):
             if result.trace:
-                logs.event("plugin_failed", logging.ERROR, estimator=task.spec.estimator, **result.trace)
+                logs.event("plugin_failed", logging.ERROR, estimator=task.estimator, **result.trace)
             raise result.refusal
         return result
 

@@ -60,7 +60,8 @@ def map_frame(descriptor: int) -> Frame:
     names, widths = tuple(header["names"]), tuple(header["widths"])
     numbers, codes = _arrays(content, header["rows"], widths)
     text_names = [name for name, width in zip(names, widths, strict=True) if not width]
-    return Frame(names, widths, numbers, dict(zip(text_names, zip(header["levels"], codes, strict=True), strict=True)))
+    texts = dict(zip(text_names, zip(header["levels"], codes, strict=True), strict=True))
+    return Frame(names, widths, numbers, texts, header["axes"])
 
 
 def _arrays(content: mmap.mmap, rows: int, widths: tuple[int, ...]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -81,6 +82,7 @@ class FrameWriter:
             raise Refusal("NO_ROWS", "the data has no rows")
         limits.check(self.rows, limits.TRAINING_ROWS, "rows in the data")
         self._names, self._widths, self._reserve = first.names, first.widths, reserve
+        self._axes = dict(first.axes)
         self._shared = SharedFrame()
         self._shared.size = self._reserved = self.rows * (8 * sum(first.widths) + 4 * first.widths.count(0))
         if not self._reserved:
@@ -97,6 +99,8 @@ class FrameWriter:
             changed = set(zip(*chunk[:2], strict=True)) ^ set(zip(self._names, self._widths, strict=True))
             what = f"the column {quoted(min(changed)[0])}" if changed else "the order of its columns"
             raise Refusal("INVALID_TABLE", f"the chunk at row {self._written + 1} differs from the first in {what}")
+        if chunk.axes != self._axes:
+            raise Refusal("WRONG_AXIS", f"the chunk at row {self._written + 1} has another axis than the first")
         rows = slice(self._written, self._written + len(chunk.numbers))
         if rows.stop > self.rows:
             raise Refusal("INVALID_TABLE", f"more than {self.rows:,} rows arrived; give their number in `total_rows`")
@@ -119,7 +123,7 @@ class FrameWriter:
             places = {level: place for place, level in enumerate(levels[-1])}
             codes[:] = recode(codes, [places.get(level, -1) for level in known])
         header = json.dumps(
-            {"rows": self.rows, "names": self._names, "widths": self._widths, "levels": levels}
+            {"rows": self.rows, "names": self._names, "widths": self._widths, "levels": levels, "axes": self._axes}
         ).encode()
         header += len(header).to_bytes(8, "little")
         digest = hashlib.sha256(self._content)

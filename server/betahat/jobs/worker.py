@@ -1,6 +1,7 @@
 """The program that a fit worker runs."""
 
 import contextlib
+import importlib
 import os
 import resource
 import signal
@@ -17,8 +18,8 @@ from betahat.errors import Refusal, quoted
 from betahat.jobs.messages import Failure, Progress, Task
 from betahat.jobs.priority import giving_way
 from betahat.jobs.shared_frame import map_frame
-from betahat.modeling import fitting
-from betahat.modeling.manifest import Artifact, manifest_adapter
+from betahat.modeling.manifest import manifest_adapter
+from betahat.modeling.problem import Workspace
 from betahat.numerics.blocks import keep_freed_memory
 from betahat.plugin.catalogue import Catalogue, load_catalogue
 
@@ -37,11 +38,12 @@ def main(descriptor: int) -> None:
     keep_freed_memory()
     catalogue = load_catalogue()
     manifest_adapter()
+    importlib.import_module("betahat.modeling.fitting")  # now, so that the first task does not wait for it
     connection = Connection(descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             task = connection.recv()
-            connection.send(_run(task, recv_handle(connection), catalogue, connection))
+            connection.send(_run(task, [recv_handle(connection) for _ in range(task.tables)], catalogue, connection))
 
 
 def _exit_with_the_server() -> None:
@@ -49,20 +51,20 @@ def _exit_with_the_server() -> None:
     os._exit(0)
 
 
-def _run(task: Task, rows: int, catalogue: Catalogue, connection: Connection) -> Artifact | Failure:
-    last = time.monotonic()
+def _run(task: Task[object], tables: list[int], catalogue: Catalogue, connection: Connection) -> object:
+    last, sending = time.monotonic(), threading.Lock()
 
     def progress(stage: str, fraction: float | None) -> None:
         nonlocal last
         if time.monotonic() - last > _PROGRESS_SECONDS:
             last = time.monotonic()
-            connection.send(Progress(stage, fraction))
+            with sending:
+                connection.send(Progress(stage, fraction))
 
     try:
         _limit_memory(task.memory)
         with giving_way():
-            manifest = fitting.fit(task.spec, map_frame(rows), catalogue, task.data_digest, task.memory, progress)
-            return fitting.seal(manifest, catalogue)
+            return task.work(list(map(map_frame, tables)), Workspace(catalogue, task.memory, progress))
     except Refusal as refusal:
         # A copy, without the traceback that keeps the rows mapped.
         return Failure(Refusal(*refusal.args), {})
@@ -70,10 +72,11 @@ def _run(task: Task, rows: int, catalogue: Catalogue, connection: Connection) ->
         message = f"the fit needs more than the {task.memory >> 20:,} MiB that the server's --fit-memory allows"
         return Failure(Refusal("MEMORY_LIMIT", message, "RESOURCE_EXHAUSTED"), {})
     except Exception as error:
-        message = f"{quoted(task.spec.estimator)} failed with {type(error).__name__}; the server's log says where"
+        message = f"{quoted(task.estimator)} failed with {type(error).__name__}; the server's log says where"
         return Failure(Refusal("PLUGIN_FAILED", message, "INTERNAL"), logs.describe(error))
     finally:
-        os.close(rows)
+        for descriptor in tables:
+            os.close(descriptor)
 
 
 def _limit_memory(allowance: int) -> None:

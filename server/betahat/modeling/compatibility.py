@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from betahat.design.binding import same_axis
 from betahat.errors import listed, quoted
 from betahat.modeling.manifest import Manifest
 
@@ -27,6 +28,9 @@ def breaking_changes(old: Manifest, new: Manifest) -> Iterator[str]:
                 yield f"{quoted(category.name)} no longer has the levels {listed(lost, 5)}"
         elif previous or category.name in widths:
             yield f"{quoted(category.name)} could be any value and must now be one of {listed(category.levels, 5)}"
+    for name in sorted(before.inputs.axes.keys() & after.inputs.axes.keys()):
+        if not same_axis(before.inputs.axes[name], after.inputs.axes[name]):
+            yield f"{quoted(name)} lies on another axis"
 
     if before.outcome.label != after.outcome.label:
         yield f"the response was {quoted(before.outcome.label)} and is now {quoted(after.outcome.label)}"

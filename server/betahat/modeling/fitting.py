@@ -3,55 +3,75 @@
 import dataclasses
 import functools
 import platform
-from collections.abc import Callable
+from collections.abc import Sequence
 from importlib import metadata
-from typing import Any
 
 import numpy as np
 
 from betahat import limits
 from betahat.design.frame import Frame
-from betahat.design.learning import Learned, learn
+from betahat.errors import quoted
+from betahat.modeling.bootstrap import add_bootstrap
 from betahat.modeling.domain import learn_domain
-from betahat.modeling.manifest import Artifact, FitSpec, Fitted, Manifest, StoredReport, pack, unpack
+from betahat.modeling.losses import Loss
+from betahat.modeling.manifest import Artifact, FitSpec, Fitted, Manifest, pack, stored_report, unpack
+from betahat.modeling.path import cross_validate
 from betahat.modeling.probes import load_checked, make_probes
-from betahat.plugin import Report, Training
+from betahat.modeling.problem import Problem, Workspace
+from betahat.modeling.sweeping import Grid
+from betahat.plugin import Params, Report
 from betahat.plugin.catalogue import Catalogue
-
-Progress = Callable[[str, float | None], None]
 
 
 @np.errstate(all="ignore")
-def fit(
-    spec: FitSpec,
-    frame: Frame,
-    catalogue: Catalogue,
-    data_digest: str = "",
-    memory: int = 1 << 62,
-    progress: Progress = lambda stage, fraction: None,
-) -> Manifest:
-    estimator = catalogue.estimator(spec.estimator)
-    params = estimator.validate(spec.params)
-
-    def reserve(size: int) -> None:
-        limits.check_memory(size, memory, "this fit")
-
-    learned = learn(spec.formula, frame, spec.weights, estimator, params, catalogue, reserve)
+def fit(spec: FitSpec, frame: Frame, workspace: Workspace, data_digest: str = "") -> Manifest:
+    problem, catalogue = Problem(spec, frame, workspace), workspace.catalogue
+    estimator, learned = problem.estimator, problem.learned
     domain = learn_domain(learned.inputs, learned.recipe.inputs.predictors)
-    progress("fitting", None)
-    result = estimator.fit(_training(learned, spec.seed, progress, reserve), params)
+    params, tuning = _tune(problem)
+    workspace.progress("fitting", None)
+    result = estimator.fit(problem.training, params)
+    report = Report(
+        result.report.stats | tuning.stats, result.report.tables | tuning.tables, result.report.notes + tuning.notes
+    )
+    if spec.bootstrap:
+        add_bootstrap(report, problem, params)
     fitted = Fitted(
         estimator.name, learned.recipe, domain, result.state, estimator.state_version, list(result.intervals)
     )
     methods = [estimator, *map(catalogue.transform, sorted(learned.transforms))]
     return Manifest(
-        dataclasses.replace(spec, params=params.model_dump(mode="json")),
+        dataclasses.replace(spec, params=problem.params.model_dump(mode="json")),
         fitted,
-        _stored(result.report, len(learned.sample), learned.sample.dropped),
+        stored_report(report, len(learned.sample), learned.sample.dropped),
         make_probes(fitted, catalogue),
         data_digest,
         _libraries() | dict(catalogue.providers[method] for method in methods),
     )
+
+
+def fit_and_seal(spec: FitSpec, data_digest: str, frames: Sequence[Frame], workspace: Workspace) -> Artifact:
+    return seal(fit(spec, frames[0], workspace, data_digest), workspace.catalogue)
+
+
+def _tune(problem: Problem) -> tuple[Params, Report]:
+    """The parameters to fit with, and whatever cross-validation has to say."""
+    spec, estimator = problem.spec, problem.estimator
+    # With `bootstrap`, groups may be only what it draws.
+    asked = spec.folds is not None or spec.loss or (spec.groups and not spec.bootstrap)
+    if not asked and not estimator.wants_tuning(problem.params):
+        return problem.params, Report()
+    loss, name = Loss(problem), next(iter(estimator.tunable), "")
+    choosing = bool(name) and getattr(problem.params, name) in (None, "auto")
+    report, best = cross_validate(problem, Grid(problem, {name: None} if choosing else {}), loss)
+    if not choosing:
+        return problem.params, Report(report.stats, notes=[f"`cv_loss` is {loss.name}."])
+    report.stats = {name: report.stats.pop("best"), **report.stats}
+    report.notes.append(
+        f"{quoted(name)} was chosen for the least {loss.name} in {report.stats['folds']} folds, so `cv_loss` is "
+        "optimistic." + (" The bootstrap holds it fixed." if spec.bootstrap else "")
+    )
+    return problem.with_values(best), report
 
 
 def seal(manifest: Manifest, catalogue: Catalogue) -> Artifact:
@@ -60,46 +80,6 @@ def seal(manifest: Manifest, catalogue: Catalogue) -> Artifact:
     limits.check(artifact.size, limits.VERSION_BYTES, "bytes in the fitted version")
     load_checked(unpack(artifact), catalogue)
     return artifact
-
-
-def _training(learned: Learned, seed: int, progress: Progress, reserve: Callable[[int], None]) -> Training:
-    rows, outcome = learned.rows, learned.recipe.outcome
-    for array in (rows.matrix, rows.offset, learned.response, learned.sample.weights):
-        if array is not None:
-            array.flags.writeable = False
-    return Training(
-        matrix=rows.matrix,
-        column_names=learned.design.column_names,
-        terms=learned.design.terms,
-        intercept=learned.intercept,
-        offset=rows.offset,
-        smooths=rows.smooths,
-        groupings=rows.groupings,
-        weights=learned.sample.weights,
-        response=learned.response,
-        response_name=outcome.label,
-        classes=tuple(outcome.classes),
-        event=outcome.event,
-        row_numbers=learned.sample.row_numbers,
-        seed=seed,
-        progress=progress,
-        reserve=reserve,
-    )
-
-
-def _stored(report: Report, rows: int, dropped: int) -> StoredReport:
-    def column(values: Any) -> Any:
-        is_text = len(values) and isinstance(values[0], str)
-        return list(map(str, values)) if is_text else np.asarray(values, float)
-
-    tables = {}
-    for name, table in report.tables.items():
-        if len({len(values) for values in table.values()}) > 1:
-            raise ValueError(f"the columns of the table {name} differ in length")
-        tables[name] = {heading: column(values) for heading, values in table.items()}
-    notes = [f"Rows left out for a missing value: {dropped:,} of {rows + dropped:,}."] if dropped else []
-    stats = {"n": rows, "n_dropped": dropped, **report.stats}
-    return StoredReport({name: float(value) for name, value in stats.items()}, tables, notes + report.notes)
 
 
 @functools.cache

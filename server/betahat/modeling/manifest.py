@@ -17,7 +17,7 @@ from betahat.design.recipe import Recipe
 from betahat.errors import Refusal
 from betahat.modeling.domain import Domain
 from betahat.numerics.arrays import Codes, Matrix
-from betahat.plugin import Interval, State
+from betahat.plugin import Interval, Report, State
 
 FORMAT = 1
 
@@ -31,6 +31,10 @@ class FitSpec:
     params: dict[str, Any]
     weights: str | None = None
     seed: int = 0
+    folds: int | str | None = None  # a count, or a column of labels
+    groups: str | None = None
+    loss: str | None = None
+    bootstrap: int = 0
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,21 @@ class StoredReport:
     stats: dict[str, float]
     tables: dict[str, dict[str, Any]]  # each column is an array of floats or a list of text
     notes: list[str]
+
+
+def stored_report(report: Report, rows: int, dropped: int) -> StoredReport:
+    def column(values: Any) -> Any:
+        is_text = len(values) and isinstance(values[0], str)
+        return list(map(str, values)) if is_text else np.asarray(values, float)
+
+    tables = {}
+    for name, table in report.tables.items():
+        if len({len(values) for values in table.values()}) > 1:
+            raise ValueError(f"the columns of the table {name} differ in length")
+        tables[name] = {heading: column(values) for heading, values in table.items()}
+    notes = [f"Rows left out for a missing value: {dropped:,} of {rows + dropped:,}."] if dropped else []
+    stats = {"n": rows, "n_dropped": dropped, **report.stats}
+    return StoredReport({name: float(value) for name, value in stats.items()}, tables, notes + report.notes)
 
 
 @pydantic.with_config(arbitrary_types_allowed=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from betahat import limits
-from betahat.design.binding import Binding, LevelLookup
+from betahat.design.binding import Binding, LevelLookup, check_axes
 from betahat.design.encoding import Encoder
 from betahat.design.frame import Frame, Layout, Texts, cell_names, join_texts
 from betahat.design.verdicts import REFUSED, STATUSES, Verdicts
@@ -94,6 +94,8 @@ class Predictor:
     def predict(self, frame: Frame, options: Options, first_row: int = 1) -> Answers:
         if options.interval:
             self._check_interval(options)
+        if frame.axes:
+            check_axes(self.recipe.inputs, frame)
         layout = frame[:2]
         binding = self._bindings.get(layout) or self._bind(layout)
         if binding.absence and not options.skip_invalid:

@@ -8,6 +8,7 @@ import contextvars
 import functools
 import operator
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -68,7 +69,8 @@ def _over_stripes(
 
     step = max(_BLOCK_CELLS // max(width, 1), at_least)
     blocks = [slice(start, min(start + step, rows)) for start in range(0, max(rows, 1), step)]
-    if len(blocks) < 4:
+    # A block that waited for other blocks could wait for ever, since they share the threads.
+    if len(blocks) < 4 or threading.current_thread().name.startswith("blocks"):
         return [gather(map(function, blocks))]
     size = -(-len(blocks) // _STRIPES)
     # The context carries NumPy's error state.

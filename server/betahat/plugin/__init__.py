@@ -1,6 +1,7 @@
 """What a plugin needs. docs/plugins.md is the tutorial."""
 
 from betahat.errors import Refusal, listed, quoted
+from betahat.limits import COVARIANCE_ROWS
 from betahat.numerics.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.plugin.contract import ClassParams, Estimator, Params, Response, Traits, Transform
 from betahat.plugin.hooks import hookimpl
@@ -9,6 +10,7 @@ from betahat.plugin.results import Fit, Flag, Prediction, Report, State, Table
 from betahat.plugin.sweeps import Sweep
 
 __all__ = [
+    "COVARIANCE_ROWS",
     "ClassParams",
     "Codes",
     "Estimator",

@@ -138,8 +138,12 @@ class Estimator(Method[P]):
 class Transform(Method[P]):
     """A function in formulas. Its first argument is the values; the others fill `Params`, by position or name."""
 
+    @property
+    def learns(self) -> bool:
+        return type(self).learn is not Transform.learn
+
     def learn(self, values: Matrix, weights: Vector, params: P) -> State:
-        """Whatever `apply` needs. It is frozen in the version."""
+        """Whatever `apply` needs. It is learned again in each fold, and frozen in the version."""
         return params.model_dump()
 
     @abstractmethod

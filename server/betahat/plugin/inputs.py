@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
-from betahat.numerics.arrays import Codes, Matrix, Vector
+from betahat.numerics.arrays import Codes, Indices, Matrix, Vector
 
 Interval = Literal["confidence", "prediction"]
 
@@ -72,7 +72,7 @@ class Training:
     classes: tuple[str, ...]
     event: int | None  # a position in `classes`
 
-    row_numbers: Sequence[int]  # each row's place in the caller's data, from 1, for messages
+    row_numbers: Indices  # each row's place in the caller's data, from 1, for messages
     seed: int
     # Tells the caller the stage and, if known, the share of it that is done.
     progress: Callable[[str, float | None], None]

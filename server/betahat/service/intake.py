@@ -49,7 +49,8 @@ class Intake:
         return place
 
     async def receive(self, place: object, incoming: Incoming) -> Received:
-        writer = FrameWriter(incoming.first, incoming.total_rows, lambda size: self._reserve(place, size))
+        earlier = self._held[place]
+        writer = FrameWriter(incoming.first, incoming.total_rows, lambda size: self._reserve(place, earlier + size))
         small = writer.rows * (writer.columns + incoming.first.numbers.shape[1]) <= _LOOP_CELLS
 
         async def write(chunk: Frame) -> None:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from betahat.errors import Refusal
 from betahat.jobs.messages import Progress
+from betahat.modeling.manifest import StoredReport
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
@@ -17,6 +18,7 @@ class Job:
         self.ref = ref
         self.state: State = "succeeded" if ref else "queued"
         self.progress = Progress("", None)
+        self.report: StoredReport | None = None  # from a job that makes no version
         self.error: Refusal | None = None
         self._changed = asyncio.Event()
 
@@ -28,8 +30,7 @@ class Job:
         if not self.ended:
             self._set("running", progress)
 
-    def succeed(self, ref: str) -> None:
-        self.ref = ref
+    def succeed(self) -> None:
         self._set("succeeded", Progress("", None))
 
     def fail(self, refusal: Refusal) -> None:

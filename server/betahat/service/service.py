@@ -36,7 +36,9 @@ class Service:
         self.batcher = Batcher()
         self.releases = Releases(store, self.serving)
         self.datasets = Datasets(store, intake, metrics, settings.dataset_cache << 20)
-        self.training = Training(settings, catalogue, metrics, store, intake, self.datasets, self.releases)
+        self.training = Training(
+            settings, catalogue, metrics, store, intake, self.datasets, self.releases, self.serving
+        )
         manifest_adapter()  # built now, so that the first caller does not wait for it
 
     async def close(self) -> None:

@@ -68,7 +68,8 @@ class Served:
         return cheap and batches_exactly(self.predictor, self.manifest.probes)
 
     def is_one_cheap_row(self, frame: Frame) -> bool:
-        return self._row_is_cheap and len(frame.numbers) == 1 and len(frame.names) * _CELLS_PER_TEXT <= _LOOP_CELLS
+        plain = len(frame.numbers) == 1 and not frame.axes
+        return plain and self._row_is_cheap and len(frame.names) * _CELLS_PER_TEXT <= _LOOP_CELLS
 
     def _cost(self, frame: Frame, options: Options) -> int:
         texts = len(frame.names) + sum(len(levels) for levels, _ in frame.texts.values())

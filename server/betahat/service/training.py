@@ -1,18 +1,24 @@
-"""Fits, as jobs: admitted, queued, run in a worker, and stored."""
+"""Fits, paths and evaluations, as jobs: admitted, queued, and run in a worker."""
 
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import logging
 import time
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import Any, Generic, NamedTuple
 
 from betahat import limits, logs
 from betahat.errors import Refusal, quoted
-from betahat.jobs.messages import Progress, Task
+from betahat.jobs.messages import Progress, T, Task, Work
 from betahat.jobs.pool import WorkerPool
 from betahat.jobs.shared_frame import SharedFrame
-from betahat.modeling.manifest import FitSpec
+from betahat.modeling.evaluation import evaluate
+from betahat.modeling.fitting import fit_and_seal
+from betahat.modeling.manifest import Artifact, FitSpec, StoredReport
+from betahat.modeling.path import path
+from betahat.modeling.sweeping import Grids
 from betahat.plugin.catalogue import Catalogue
 from betahat.registry import receipts
 from betahat.service.datasets import Datasets
@@ -21,6 +27,7 @@ from betahat.service.job import Job
 from betahat.service.metrics import Metrics
 from betahat.service.names import check_name, check_request_id, fingerprint
 from betahat.service.releases import NewVersion, Releases
+from betahat.service.serving import Serving
 from betahat.service.settings import Settings
 from betahat.service.store import Store
 
@@ -35,6 +42,13 @@ class _Active:
     # Gets the refusal that should end the job early.
     stop: asyncio.Future[Refusal]
     task: asyncio.Task[None] | None = None
+
+
+class _Plan(NamedTuple, Generic[T]):
+    estimator: str
+    work: Work[T]
+    tables: Sequence[SharedFrame]
+    finish: Callable[[Job, T], Awaitable[None]]
 
 
 class FitOrder(NamedTuple):
@@ -55,9 +69,10 @@ class Training:
         intake: Intake,
         datasets: Datasets,
         releases: Releases,
+        serving: Serving,
     ) -> None:
         self._settings, self._catalogue, self._metrics, self._store = settings, catalogue, metrics, store
-        self._intake, self._datasets, self._releases = intake, datasets, releases
+        self._intake, self._datasets, self._releases, self._serving = intake, datasets, releases, serving
         self._pool = WorkerPool(settings.fit_workers, lambda cause: metrics.worker_restarts.labels(cause).inc())
         self._active: dict[str, _Active] = {}
         self._failed: dict[str, Job] = {}
@@ -75,16 +90,16 @@ class Training:
         """Returns as soon as the job exists. A repeated request gets the job that it began before."""
         began, spec, new = time.monotonic(), order.spec, order.new
         check_name(new.model)
-        limits.check(len(spec.formula), limits.FORMULA_LENGTH, "characters in the formula")
-        self._catalogue.estimator(spec.estimator).validate(spec.params)
+        self._check(spec)
         job_id = check_request_id(order.request_id) or logs.new_id()
         with contextlib.ExitStack() as stack:
-            place = self._intake.admit(stack, overflow=job_id in self._active)
-            if isinstance(order.data, str):
-                rows = await self._datasets.open(order.data)
-            else:
-                rows = (await self._intake.receive(place, order.data)).shared
+            rows = await self._table(self._intake.admit(stack, overflow=job_id in self._active), order.data)
             body = fingerprint("fit", dataclasses.asdict(spec), new.model, new.promote, new.force, rows.digest)
+
+            async def store(job: Job, artifact: Artifact) -> None:
+                job.advance(Progress("storing", None))
+                job.ref = (await self._releases.add(new, spec, artifact, job_id, body)).ref
+
             async with self._starting:
                 if active := self._active.get(job_id):
                     if active.job.body != body:
@@ -92,17 +107,24 @@ class Training:
                     return active.job
                 if order.request_id and (receipt := await self._store.read(receipts.replay, job_id, body)):
                     return Job(job_id, body, f"{receipt.model}@{receipt.number}")
-                if self._closed:
-                    raise Refusal(*_SHUT_DOWN.args)
-                self._failed.pop(job_id, None)
-                active = self._active[job_id] = _Active(Job(job_id, body), asyncio.Future())
-                allowed = min(self._settings.fit_timeout, order.seconds or self._settings.fit_timeout)
-                timer = asyncio.get_running_loop().call_later(
-                    began + allowed - time.monotonic(), self.stop, job_id, self._out_of_time(allowed)
+                work = functools.partial(fit_and_seal, spec, rows.digest)
+                return self._start(
+                    Job(job_id, body), _Plan(spec.estimator, work, [rows], store), stack, began, order.seconds
                 )
-                stack.callback(timer.cancel)
-                active.task = asyncio.create_task(self._run(active, spec, new, rows, stack.pop_all()))
-                return active.job
+
+    async def path(
+        self, spec: FitSpec, grids: Grids, tables: AsyncIterator[Incoming | str], seconds: float | None
+    ) -> Job:
+        """`tables` gives the training rows, then any test rows."""
+        self._check(spec)
+        return await self._report(spec.estimator, functools.partial(path, spec, grids), tables, seconds)
+
+    async def evaluate(self, ref: str, tables: AsyncIterator[Incoming | str], seconds: float | None) -> Job:
+        served = await self._serving.resolve(ref)
+        work = functools.partial(evaluate, served.manifest.spec, served.manifest.fitted)
+        job = await self._report(served.manifest.spec.estimator, work, tables, seconds)
+        job.ref = served.ref
+        return job
 
     async def job(self, job_id: str) -> Job:
         if active := self._active.get(job_id):
@@ -132,23 +154,54 @@ class Training:
         await asyncio.gather(*(active.task for active in self._active.values() if active.task))
         self._pool.close()
 
-    async def _run(
-        self, active: _Active, spec: FitSpec, new: NewVersion, rows: SharedFrame, held: contextlib.ExitStack
-    ) -> None:
+    def _check(self, spec: FitSpec) -> None:
+        limits.check(len(spec.formula), limits.FORMULA_LENGTH, "characters in the formula")
+        self._catalogue.estimator(spec.estimator).validate(spec.params)
+
+    async def _table(self, place: object, data: Incoming | str) -> SharedFrame:
+        if isinstance(data, str):
+            return await self._datasets.open(data)
+        return (await self._intake.receive(place, data)).shared
+
+    async def _report(
+        self, estimator: str, work: Work[StoredReport], tables: AsyncIterator[Incoming | str], seconds: float | None
+    ) -> Job:
+        async def keep(job: Job, report: StoredReport) -> None:
+            job.report = report
+
+        began = time.monotonic()
+        with contextlib.ExitStack() as stack:
+            place = self._intake.admit(stack)
+            shared = [await self._table(place, data) async for data in tables]
+            return self._start(Job(logs.new_id(), ""), _Plan(estimator, work, shared, keep), stack, began, seconds)
+
+    def _start(self, job: Job, plan: _Plan[T], stack: contextlib.ExitStack, began: float, seconds: float | None) -> Job:
+        """The job takes over whatever the stack holds."""
+        if self._closed:
+            raise Refusal(*_SHUT_DOWN.args)
+        self._failed.pop(job.id, None)
+        active = self._active[job.id] = _Active(job, asyncio.Future())
+        allowed = min(self._settings.fit_timeout, seconds or self._settings.fit_timeout)
+        left = began + allowed - time.monotonic()
+        stack.callback(
+            asyncio.get_running_loop().call_later(left, self.stop, job.id, self._out_of_time(allowed)).cancel
+        )
+        active.task = asyncio.create_task(self._run(active, plan, stack.pop_all()))
+        return job
+
+    async def _run(self, active: _Active, plan: _Plan[T], held: contextlib.ExitStack) -> None:
         job, began = active.job, time.monotonic()
-        task = Task(spec, rows.digest, self._settings.fit_memory << 20)
-        fitting = asyncio.create_task(self._pool.run(task, rows, job.advance))
+        task = Task(plan.estimator, plan.work, len(plan.tables), self._settings.fit_memory << 20)
+        working = asyncio.create_task(self._pool.run(task, plan.tables, job.advance))
         try:
             with held:
-                either: list[asyncio.Future[Any]] = [fitting, active.stop]
+                either: list[asyncio.Future[Any]] = [working, active.stop]
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-                if fitting.cancel():
-                    await asyncio.wait([fitting])
+                if working.cancel():
+                    await asyncio.wait([working])
                     raise Refusal(*active.stop.result().args)
-                artifact = fitting.result()
-                job.advance(Progress("storing", None))
-                record = await self._releases.add(new, spec, artifact, job.id, job.body)
-            job.succeed(record.ref)
+                await plan.finish(job, working.result())
+            job.succeed()
         except Refusal as refusal:
             job.fail(refusal)
             refusal.__traceback__ = None  # its frames would hold the rows until a garbage collection
@@ -161,9 +214,9 @@ class Training:
             if len(self._failed) > _REMEMBERED_FAILURES:
                 del self._failed[next(iter(self._failed))]
         seconds, code = time.monotonic() - began, job.error.code if job.error else "OK"
-        self._metrics.fits.labels(spec.estimator, code).inc()
-        self._metrics.fit_seconds.labels(spec.estimator).observe(seconds)
-        logs.event("fit_ended", job=job.id, estimator=spec.estimator, code=code, ref=job.ref, seconds=round(seconds, 4))
+        self._metrics.fits.labels(plan.estimator, code).inc()
+        self._metrics.fit_seconds.labels(plan.estimator).observe(seconds)
+        logs.event("fit_ended", job=job.id, estimator=plan.estimator, code=code, ref=job.ref, seconds=round(seconds, 4))
 
     def _out_of_time(self, allowed: float) -> Refusal:
         limit = "the server's --fit-timeout" if allowed == self._settings.fit_timeout else "the call's deadline"

@@ -188,6 +188,7 @@ class Input(google.protobuf.message.Message):
     LEVELS_FIELD_NUMBER: builtins.int
     MINIMUM_FIELD_NUMBER: builtins.int
     MAXIMUM_FIELD_NUMBER: builtins.int
+    AXIS_FIELD_NUMBER: builtins.int
     name: builtins.str
     width: builtins.int
     """The numbers in each row: 1, more for a block, or 0 for a categorical column."""
@@ -198,6 +199,10 @@ class Input(google.protobuf.message.Message):
     def levels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The values that a categorical predictor may take."""
 
+    @property
+    def axis(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """The axis that a block had in training, if any."""
+
     def __init__(
         self,
         *,
@@ -206,9 +211,10 @@ class Input(google.protobuf.message.Message):
         levels: collections.abc.Iterable[builtins.str] | None = ...,
         minimum: builtins.float | None = ...,
         maximum: builtins.float | None = ...,
+        axis: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_maximum", b"_maximum", "_minimum", b"_minimum", "maximum", b"maximum", "minimum", b"minimum"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_maximum", b"_maximum", "_minimum", b"_minimum", "levels", b"levels", "maximum", b"maximum", "minimum", b"minimum", "name", b"name", "width", b"width"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_maximum", b"_maximum", "_minimum", b"_minimum", "axis", b"axis", "levels", b"levels", "maximum", b"maximum", "minimum", b"minimum", "name", b"name", "width", b"width"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_maximum", b"_maximum"]) -> typing.Literal["maximum"] | None: ...
     @typing.overload

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x62\x65tahat/v1/table.proto\x12\nbetahat.v1\",\n\x05Table\x12#\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x12.betahat.v1.Column\"\xa3\x01\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07numbers\x18\x02 \x03(\x01\x12\r\n\x05texts\x18\x03 \x03(\t\x12\x10\n\x08\x62ooleans\x18\x04 \x03(\x08\x12\r\n\x05nulls\x18\x05 \x03(\r\x12\r\n\x05width\x18\x06 \x01(\r\x12\x16\n\x0epacked_numbers\x18\x07 \x01(\x0c\x12\x14\n\x0cpacked_codes\x18\x08 \x01(\x0c\x12\r\n\x05names\x18\t \x03(\t\"`\n\x06Report\x12\x1f\n\x05stats\x18\x01 \x03(\x0b\x32\x10.betahat.v1.Stat\x12&\n\x06tables\x18\x02 \x03(\x0b\x32\x16.betahat.v1.NamedTable\x12\r\n\x05notes\x18\x03 \x03(\t\"2\n\x04Stat\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_value\"<\n\nNamedTable\x12\x0c\n\x04name\x18\x01 \x01(\t\x12 \n\x05table\x18\x02 \x01(\x0b\x32\x11.betahat.v1.Tableb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x62\x65tahat/v1/table.proto\x12\nbetahat.v1\",\n\x05Table\x12#\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x12.betahat.v1.Column\"\xb1\x01\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07numbers\x18\x02 \x03(\x01\x12\r\n\x05texts\x18\x03 \x03(\t\x12\x10\n\x08\x62ooleans\x18\x04 \x03(\x08\x12\r\n\x05nulls\x18\x05 \x03(\r\x12\r\n\x05width\x18\x06 \x01(\r\x12\x16\n\x0epacked_numbers\x18\x07 \x01(\x0c\x12\x14\n\x0cpacked_codes\x18\x08 \x01(\x0c\x12\r\n\x05names\x18\t \x03(\t\x12\x0c\n\x04\x61xis\x18\n \x03(\x01\"`\n\x06Report\x12\x1f\n\x05stats\x18\x01 \x03(\x0b\x32\x10.betahat.v1.Stat\x12&\n\x06tables\x18\x02 \x03(\x0b\x32\x16.betahat.v1.NamedTable\x12\r\n\x05notes\x18\x03 \x03(\t\"2\n\x04Stat\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05value\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_value\"<\n\nNamedTable\x12\x0c\n\x04name\x18\x01 \x01(\t\x12 \n\x05table\x18\x02 \x01(\x0b\x32\x11.betahat.v1.Tableb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,11 +34,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TABLE']._serialized_start=38
   _globals['_TABLE']._serialized_end=82
   _globals['_COLUMN']._serialized_start=85
-  _globals['_COLUMN']._serialized_end=248
-  _globals['_REPORT']._serialized_start=250
-  _globals['_REPORT']._serialized_end=346
-  _globals['_STAT']._serialized_start=348
-  _globals['_STAT']._serialized_end=398
-  _globals['_NAMEDTABLE']._serialized_start=400
-  _globals['_NAMEDTABLE']._serialized_end=460
+  _globals['_COLUMN']._serialized_end=262
+  _globals['_REPORT']._serialized_start=264
+  _globals['_REPORT']._serialized_end=360
+  _globals['_STAT']._serialized_start=362
+  _globals['_STAT']._serialized_end=412
+  _globals['_NAMEDTABLE']._serialized_start=414
+  _globals['_NAMEDTABLE']._serialized_end=474
 # @@protoc_insertion_point(module_scope)

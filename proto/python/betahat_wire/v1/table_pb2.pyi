@@ -66,6 +66,7 @@ class Column(google.protobuf.message.Message):
     PACKED_NUMBERS_FIELD_NUMBER: builtins.int
     PACKED_CODES_FIELD_NUMBER: builtins.int
     NAMES_FIELD_NUMBER: builtins.int
+    AXIS_FIELD_NUMBER: builtins.int
     name: builtins.str
     width: builtins.int
     """The numbers in each row of a block, such as a spectrum or a gene panel. Unset means 1."""
@@ -91,6 +92,10 @@ class Column(google.protobuf.message.Message):
     def names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """In place of `name`: the names of the columns that lie end to end in `packed_numbers`."""
 
+    @property
+    def axis(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """For a block, where each position lies, such as its wavelength. A version fitted with one refuses any other."""
+
     def __init__(
         self,
         *,
@@ -103,8 +108,9 @@ class Column(google.protobuf.message.Message):
         packed_numbers: builtins.bytes = ...,
         packed_codes: builtins.bytes = ...,
         names: collections.abc.Iterable[builtins.str] | None = ...,
+        axis: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["booleans", b"booleans", "name", b"name", "names", b"names", "nulls", b"nulls", "numbers", b"numbers", "packed_codes", b"packed_codes", "packed_numbers", b"packed_numbers", "texts", b"texts", "width", b"width"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["axis", b"axis", "booleans", b"booleans", "name", b"name", "names", b"names", "nulls", b"nulls", "numbers", b"numbers", "packed_codes", b"packed_codes", "packed_numbers", b"packed_numbers", "texts", b"texts", "width", b"width"]) -> None: ...
 
 global___Column = Column
 

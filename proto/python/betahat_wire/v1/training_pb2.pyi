@@ -134,6 +134,8 @@ class FitSpec(google.protobuf.message.Message):
     FORCE_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
+    VALIDATION_FIELD_NUMBER: builtins.int
+    BOOTSTRAP_FIELD_NUMBER: builtins.int
     model: builtins.str
     """The model that gets the new version."""
     estimator: builtins.str
@@ -155,8 +157,14 @@ class FitSpec(google.protobuf.message.Message):
     same request again joins the job or returns its version. Another request under the same id is refused.
     Without it, the job stops when its call does.
     """
+    bootstrap: builtins.int
+    """Resamples, of rows or else of `validation.groups`, for the tables `bootstrap` and `bootstrap_covariance`."""
     @property
     def params(self) -> google.protobuf.struct_pb2.Struct: ...
+    @property
+    def validation(self) -> global___Validation:
+        """How a parameter that is left open gets chosen. With none open, setting it cross-validates the one model."""
+
     def __init__(
         self,
         *,
@@ -171,11 +179,229 @@ class FitSpec(google.protobuf.message.Message):
         force: builtins.bool = ...,
         reason: builtins.str = ...,
         request_id: builtins.str = ...,
+        validation: global___Validation | None = ...,
+        bootstrap: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["params", b"params"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["dataset", b"dataset", "estimator", b"estimator", "force", b"force", "formula", b"formula", "model", b"model", "params", b"params", "promote", b"promote", "reason", b"reason", "request_id", b"request_id", "seed", b"seed", "weights", b"weights"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["params", b"params", "validation", b"validation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["bootstrap", b"bootstrap", "dataset", b"dataset", "estimator", b"estimator", "force", b"force", "formula", b"formula", "model", b"model", "params", b"params", "promote", b"promote", "reason", b"reason", "request_id", b"request_id", "seed", b"seed", "validation", b"validation", "weights", b"weights"]) -> None: ...
 
 global___FitSpec = FitSpec
+
+@typing.final
+class Validation(google.protobuf.message.Message):
+    """How to cross-validate. The columns that it names are no part of the formula's `.`."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FOLD_COUNT_FIELD_NUMBER: builtins.int
+    FOLD_COLUMN_FIELD_NUMBER: builtins.int
+    GROUPS_FIELD_NUMBER: builtins.int
+    LOSS_FIELD_NUMBER: builtins.int
+    fold_count: builtins.int
+    """Seeded, and stratified by class."""
+    fold_column: builtins.str
+    """A column of fold labels."""
+    groups: builtins.str
+    """A column, such as the patient, whose rows must stay in one fold."""
+    loss: builtins.str
+    """`mse`, `mae`, `deviance`, `misclassification`, `brier` or `auc`. The default suits the response."""
+    def __init__(
+        self,
+        *,
+        fold_count: builtins.int = ...,
+        fold_column: builtins.str = ...,
+        groups: builtins.str = ...,
+        loss: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["fold_column", b"fold_column", "fold_count", b"fold_count", "folds", b"folds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["fold_column", b"fold_column", "fold_count", b"fold_count", "folds", b"folds", "groups", b"groups", "loss", b"loss"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["folds", b"folds"]) -> typing.Literal["fold_count", "fold_column"] | None: ...
+
+global___Validation = Validation
+
+@typing.final
+class Grid(google.protobuf.message.Message):
+    """The values of one parameter to try."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PARAMETER_FIELD_NUMBER: builtins.int
+    VALUES_FIELD_NUMBER: builtins.int
+    parameter: builtins.str
+    """Unset means the estimator's main parameter."""
+    @property
+    def values(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """Unset means the estimator's own choice, simplest model first."""
+
+    def __init__(
+        self,
+        *,
+        parameter: builtins.str = ...,
+        values: collections.abc.Iterable[builtins.float] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["parameter", b"parameter", "values", b"values"]) -> None: ...
+
+global___Grid = Grid
+
+@typing.final
+class PathSpec(google.protobuf.message.Message):
+    """What to sweep. The fields that FitSpec also has mean the same here."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ESTIMATOR_FIELD_NUMBER: builtins.int
+    FORMULA_FIELD_NUMBER: builtins.int
+    PARAMS_FIELD_NUMBER: builtins.int
+    WEIGHTS_FIELD_NUMBER: builtins.int
+    SEED_FIELD_NUMBER: builtins.int
+    DATASET_FIELD_NUMBER: builtins.int
+    VALIDATION_FIELD_NUMBER: builtins.int
+    GRIDS_FIELD_NUMBER: builtins.int
+    TEST_DATASET_FIELD_NUMBER: builtins.int
+    estimator: builtins.str
+    formula: builtins.str
+    weights: builtins.str
+    seed: builtins.int
+    dataset: builtins.str
+    test_dataset: builtins.str
+    """An uploaded data set for `test_loss`, in place of test rows."""
+    @property
+    def params(self) -> google.protobuf.struct_pb2.Struct: ...
+    @property
+    def validation(self) -> global___Validation:
+        """Giving folds or groups adds `cv_loss`."""
+
+    @property
+    def grids(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Grid]:
+        """At most two. None means the main parameter's default grid."""
+
+    def __init__(
+        self,
+        *,
+        estimator: builtins.str = ...,
+        formula: builtins.str = ...,
+        params: google.protobuf.struct_pb2.Struct | None = ...,
+        weights: builtins.str = ...,
+        seed: builtins.int = ...,
+        dataset: builtins.str = ...,
+        validation: global___Validation | None = ...,
+        grids: collections.abc.Iterable[global___Grid] | None = ...,
+        test_dataset: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["params", b"params", "validation", b"validation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["dataset", b"dataset", "estimator", b"estimator", "formula", b"formula", "grids", b"grids", "params", b"params", "seed", b"seed", "test_dataset", b"test_dataset", "validation", b"validation", "weights", b"weights"]) -> None: ...
+
+global___PathSpec = PathSpec
+
+@typing.final
+class PathRequest(google.protobuf.message.Message):
+    """One chunk of a path's input. The training rows come first, then any test rows, starting in a message of their own."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SPEC_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    TOTAL_ROWS_FIELD_NUMBER: builtins.int
+    IS_TEST_FIELD_NUMBER: builtins.int
+    total_rows: builtins.int
+    """With the first chunk of each table, as in FitRequest."""
+    is_test: builtins.bool
+    """Marks the chunks of the test table."""
+    @property
+    def spec(self) -> global___PathSpec:
+        """In the first message only."""
+
+    @property
+    def rows(self) -> betahat_wire.v1.table_pb2.Table: ...
+    def __init__(
+        self,
+        *,
+        spec: global___PathSpec | None = ...,
+        rows: betahat_wire.v1.table_pb2.Table | None = ...,
+        total_rows: builtins.int = ...,
+        is_test: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["rows", b"rows", "spec", b"spec"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["is_test", b"is_test", "rows", b"rows", "spec", b"spec", "total_rows", b"total_rows"]) -> None: ...
+
+global___PathRequest = PathRequest
+
+@typing.final
+class PathResponse(google.protobuf.message.Message):
+    """Progress, or one part of the report, which has the tables `path` and, for a linear model, `coefficients`."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: builtins.int
+    REPORT_FIELD_NUMBER: builtins.int
+    @property
+    def job(self) -> global___Job: ...
+    @property
+    def report(self) -> betahat_wire.v1.table_pb2.Report: ...
+    def __init__(
+        self,
+        *,
+        job: global___Job | None = ...,
+        report: betahat_wire.v1.table_pb2.Report | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["job", b"job", "report", b"report"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["job", b"job", "report", b"report"]) -> None: ...
+
+global___PathResponse = PathResponse
+
+@typing.final
+class EvaluateRequest(google.protobuf.message.Message):
+    """One chunk of the rows to judge a version on."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REF_FIELD_NUMBER: builtins.int
+    DATASET_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    TOTAL_ROWS_FIELD_NUMBER: builtins.int
+    ref: builtins.str
+    """In the first message only."""
+    dataset: builtins.str
+    """An uploaded data set, in place of rows."""
+    total_rows: builtins.int
+    """As in FitRequest."""
+    @property
+    def rows(self) -> betahat_wire.v1.table_pb2.Table: ...
+    def __init__(
+        self,
+        *,
+        ref: builtins.str = ...,
+        dataset: builtins.str = ...,
+        rows: betahat_wire.v1.table_pb2.Table | None = ...,
+        total_rows: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["rows", b"rows"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["dataset", b"dataset", "ref", b"ref", "rows", b"rows", "total_rows", b"total_rows"]) -> None: ...
+
+global___EvaluateRequest = EvaluateRequest
+
+@typing.final
+class EvaluateResponse(google.protobuf.message.Message):
+    """Progress, or one part of the report. The job's `ref` is the version that was judged."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: builtins.int
+    REPORT_FIELD_NUMBER: builtins.int
+    @property
+    def job(self) -> global___Job: ...
+    @property
+    def report(self) -> betahat_wire.v1.table_pb2.Report: ...
+    def __init__(
+        self,
+        *,
+        job: global___Job | None = ...,
+        report: betahat_wire.v1.table_pb2.Report | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["job", b"job", "report", b"report"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["job", b"job", "report", b"report"]) -> None: ...
+
+global___EvaluateResponse = EvaluateResponse
 
 @typing.final
 class FitRequest(google.protobuf.message.Message):

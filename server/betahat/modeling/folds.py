@@ -1,0 +1,63 @@
+"""Splits the rows into folds."""
+
+import numpy as np
+
+from betahat import limits
+from betahat.errors import Refusal, quoted
+from betahat.modeling.problem import Problem
+from betahat.numerics.arrays import Indices
+
+_DEFAULT_FOLDS = 10
+
+
+def make_folds(problem: Problem) -> list[Indices]:
+    """The rows that each fold holds out. A group never straddles folds."""
+    spec = problem.spec
+    fold_of = _from_column(problem, spec.folds) if isinstance(spec.folds, str) else _dealt(problem, spec.folds)
+    limits.check(int(fold_of.max()) + 1, limits.FOLDS, "folds")
+    folds = np.split(np.argsort(fold_of, kind="stable"), np.cumsum(np.bincount(fold_of))[:-1])
+    for code, name in enumerate(problem.training.classes):
+        if np.ptp(fold_of[problem.rows.response == code]) == 0:
+            raise Refusal(
+                "RARE_CLASS",
+                f"every row of the class {quoted(name)} is in one fold, so the other folds cannot learn it; "
+                "merge it into another class, or change `folds` or `groups`",
+            )
+    return folds
+
+
+def _from_column(problem: Problem, name: str) -> Indices:
+    labels, codes = problem.learned.sample.levels(name)
+    if len(labels) < 2:
+        raise Refusal("INVALID_OPTION", f"the column of `folds`, {quoted(name)}, has only one value")
+    if problem.spec.groups:
+        fold_of_unit = np.empty(problem.units.max() + 1, np.int32)
+        fold_of_unit[problem.units] = codes
+        if (straddles := fold_of_unit[problem.units] != codes).any():
+            raise Refusal(
+                "INVALID_OPTION",
+                f"row {problem.rows.row_numbers[straddles.argmax()]}: its group in {quoted(problem.spec.groups)} "
+                f"lies in more than one fold of {quoted(name)}",
+            )
+    return codes.astype(np.intp)
+
+
+def _dealt(problem: Problem, count: int | None) -> Indices:
+    """Shuffles the units, sorts them by class, and deals them out like cards."""
+    units = problem.units
+    total = int(units.max()) + 1
+    count = min(_DEFAULT_FOLDS, total) if count is None else count
+    if not 2 <= count <= total:
+        what = f"groups in {quoted(problem.spec.groups)}" if problem.spec.groups else "rows"
+        raise Refusal("INVALID_OPTION", f"`folds` is {count}, but must be from 2 to the {total:,} {what}")
+    order = np.random.default_rng(problem.spec.seed).permutation(total)
+    if problem.training.classes:
+        # A group counts as its rarest class, which is the one that the folds most need to share.
+        response = problem.rows.response
+        rarity = np.argsort(np.argsort(np.bincount(response), kind="stable"))[response]
+        stratum = np.full(total, rarity.max())
+        np.minimum.at(stratum, units, rarity)
+        order = order[np.argsort(stratum[order], kind="stable")]
+    fold_of_unit = np.empty(total, np.intp)
+    fold_of_unit[order] = np.arange(total) % count
+    return fold_of_unit[units]
