@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint proto benchmark pins clean
+.PHONY: demo test lint proto benchmark benchmark-paths pins clean
 
 demo: .venv/.run
 	$(BIN)/betahat demo
@@ -21,6 +21,13 @@ proto: .cache/generator/.installed
 benchmark: .venv/.test .cache/mlserver/.installed .cache/fitters/.installed
 	$(BIN)/python benchmarks/predict.py
 	$(BIN)/python benchmarks/fit.py
+
+# The peers here are R's. It needs micromamba.
+benchmark-paths: .venv/.test .cache/fitters/.installed .cache/r/bin/Rscript
+	for family in shrinkage selection projection; do $(BIN)/python benchmarks/$$family.py || exit; done
+
+.cache/r/bin/Rscript:
+	micromamba create --yes --prefix $(CURDIR)/.cache/r --channel conda-forge r-base=4.5 r-glmnet r-jsonlite r-lars r-leaps r-pls
 
 # Moves the pinned versions on. It needs uv.
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate

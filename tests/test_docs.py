@@ -29,7 +29,12 @@ def test_the_tutorial_quotes_the_example_plugin():
 
 
 def test_every_method_and_parameter_is_documented():
-    catalogue, text = load_catalogue(), page("docs/estimators.md") + page("docs/formulas.md")
+    catalogue, text = (
+        load_catalogue(),
+        "".join(
+            page(f"docs/{name}.md") for name in ("estimators", "formulas", "shrinkage", "selection", "projections")
+        ),
+    )
     methods = [*catalogue.estimators.values(), *catalogue.transforms.values()]
     names = {name for method in methods for name in (method.name, *method.Params.model_fields)}
     assert [name for name in names if not re.search(rf"[`(\s]{name}[`(=]", text)] == []

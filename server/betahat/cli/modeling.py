@@ -2,13 +2,14 @@
 
 import json
 import sys
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
+from betahat.cli import options
 from betahat.cli.options import DEFAULT_ADDRESS, Address, File, Force, Json, Reason, Ref, Sheet, Timeout, read
 from betahat.cli.output import grid, print_csv, print_json, print_rows, printable
+from betahat.cli.progress import progress_bar
 from betahat.cli.summary import summary
 from betahat.errors import Refusal, quoted
 from betahat_client import Client, Job, Method, Prediction
@@ -20,11 +21,15 @@ app = typer.Typer()
 @app.command()
 def fit(
     name: Annotated[str, typer.Argument(help="The model that gets a new version.")],
-    estimator: Annotated[str, typer.Argument(help="See `betahat estimators`.")],
-    file: Annotated[str, typer.Argument(help="A CSV, TSV, Parquet or xlsx file, or @NAME for an uploaded data set.")],
-    formula: Annotated[str, typer.Argument(help="Such as 'y ~ age + log(dose)'.")],
-    param: Annotated[list[str] | None, typer.Option("--param", "-p", help="KEY=VALUE; repeat it for more.")] = None,
-    weights: Annotated[str | None, typer.Option(help="The column of prior weights.")] = None,
+    estimator: options.Estimator,
+    file: options.Source,
+    formula: options.Formula,
+    param: options.Params = None,
+    weights: options.Weights = None,
+    folds: options.Folds = None,
+    groups: options.Groups = None,
+    loss: options.Loss = None,
+    bootstrap: Annotated[int, typer.Option(help="Resamples for the coefficients' intervals.")] = 0,
     seed: int = 0,
     promote: Annotated[bool, typer.Option("--promote", help="Make the new version live.")] = False,
     force: Force = False,
@@ -36,29 +41,17 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a model, store it as a new version and print its summary."""
-    from rich import console, progress
-
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TimeElapsedColumn(),
-    )
-    bar = progress.Progress(
-        *columns, console=console.Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
-    )
-    with Client(address) as client, bar:
-        task = bar.add_task("reading", total=None)
-
-        def show(job: Job) -> None:
-            total = None if job.fraction is None else 1.0
-            bar.update(task, description=printable(job.stage or job.state), total=total, completed=job.fraction)
-
+    with Client(address) as client, progress_bar() as show:
         version = client.fit(
             name,
             estimator,
-            client.dataset(file[1:]) if file.startswith("@") else read(Path(file), sheet),
+            options.source(client, file, sheet),
             formula,
-            params=_params(param or []),
+            params=options.parse_params(param),
+            folds=options.parse_folds(folds),
+            groups=groups,
+            loss=loss,
+            bootstrap=bootstrap,
             weights=weights,
             seed=seed,
             promote=promote,
@@ -148,21 +141,8 @@ def _print_job(job: Job, as_json: bool) -> None:
 def _print_parameters(method: Method) -> None:
     print(printable(f"{method.name}: {method.summary}"))
     for name, schema in sorted(method.params_schema.get("properties", {}).items()):
-        options = schema.get("anyOf", [schema])
-        values = [str(value) for one in options for value in one.get("enum", [one.get("type")]) if value != "null"]
+        choices = schema.get("anyOf", [schema])
+        values = [str(value) for one in choices for value in one.get("enum", [one.get("type")]) if value != "null"]
         default = "" if schema.get("default") is None else f"  (default: {json.dumps(schema['default'])})"
         print("\n  " + printable(f"{name}: {' | '.join(values)}{default}"))
         print("    " + printable(schema.get("description", "")))
-
-
-def _params(pairs: list[str]) -> dict[str, Any]:
-    params: dict[str, Any] = {}
-    for pair in pairs:
-        key, equals, text = pair.partition("=")
-        if not equals or key in params:
-            raise Refusal("INVALID_PARAMETER", f"{quoted(pair)}: give each parameter once, as KEY=VALUE")
-        try:
-            params[key] = json.loads(text)
-        except ValueError:
-            params[key] = text
-    return params

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from betahat.cli.output import grid, number, printable
-from betahat_client import Table, Version
+from betahat_client import Report, Table, Version
 
 _MOST_ROWS = 200
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
@@ -26,14 +26,17 @@ _SENTENCES = (
 
 
 def summary(version: Version) -> str:
-    paragraphs = [_heading(version)]
-    for name, table in version.tables.items():
-        if all(column.ndim == 1 for column in table.values()) and _adds_something(name, version):
-            paragraphs += _tables(name, table)
+    flat = [name for name, table in version.tables.items() if all(column.ndim == 1 for column in table.values())]
+    shown = [name for name in flat if name != "path" and _adds_something(name, version)]
+    return f"{_heading(version)}\n\n{report_summary(version, shown)}"
+
+
+def report_summary(report: Report | Version, tables: Sequence[str]) -> str:
+    paragraphs = [text for name in tables if name in report.tables for text in _tables(name, report.tables[name])]
     if tested := [place for place, paragraph in enumerate(paragraphs) if "p-value" in paragraph]:
         paragraphs[tested[0]] += "\n---\nSignif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
-    paragraphs.append("\n".join(_stats(version.stats)))
-    paragraphs.append("\n".join(textwrap.fill(f"Note: {printable(note)}", 100) for note in version.notes))
+    paragraphs.append("\n".join(_stats(report.stats)))
+    paragraphs.append("\n".join(textwrap.fill(f"Note: {printable(note)}", 100) for note in report.notes))
     return "\n\n".join(filter(None, paragraphs))
 
 
@@ -62,7 +65,7 @@ def _tables(name: str, table: Table) -> Iterator[str]:
     rows = len(next(iter(table.values()), ()))
     columns: dict[str, Any] = {heading: values[:_MOST_ROWS].tolist() for heading, values in table.items()}
     more = f"\n... and {rows - _MOST_ROWS:,} more rows; --json has them all" if rows > _MOST_ROWS else ""
-    ratio = next((heading for heading in columns if heading.endswith("_ratio")), None)
+    ratio = next((heading for heading in columns if f"{heading}_lower" in columns), None)
     ratios = {heading: columns.pop(heading) for heading in list(columns) if ratio and heading.startswith(ratio)}
     if ratios:
         columns = {heading: values for heading, values in columns.items() if heading not in ("lower", "upper")}

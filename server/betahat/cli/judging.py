@@ -1,0 +1,76 @@
+"""The commands that judge models: along a grid, and on new rows."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from betahat.cli import options
+from betahat.cli.options import DEFAULT_ADDRESS, Address, Json, Ref, Sheet, Timeout
+from betahat.cli.output import print_json
+from betahat.cli.progress import progress_bar
+from betahat.cli.summary import report_summary
+from betahat_client import Client
+from betahat_client.client import LONG
+
+app = typer.Typer()
+
+
+@app.command()
+def path(
+    estimator: options.Estimator,
+    file: options.Source,
+    formula: options.Formula,
+    param: options.Params = None,
+    over: Annotated[str | None, typer.Option(help="The parameter to sweep.")] = None,
+    grid: Annotated[list[float] | None, typer.Option(help="A value to try; repeat it for more.")] = None,
+    test: Annotated[str | None, typer.Option(help="A file, or @NAME, of rows for test_loss.")] = None,
+    weights: options.Weights = None,
+    folds: options.Folds = None,
+    groups: options.Groups = None,
+    loss: options.Loss = None,
+    seed: int = 0,
+    plot: Annotated[Path | None, typer.Option(help="Draw the curves into this PNG, SVG or PDF file.")] = None,
+    sheet: Sheet = None,
+    timeout: Timeout = LONG,
+    address: Address = DEFAULT_ADDRESS,
+    as_json: Json = False,
+) -> None:
+    """Fit along a grid of one parameter, and report each model's loss. It stores nothing."""
+    with Client(address) as client, progress_bar() as show:
+        report = client.path(
+            estimator,
+            options.source(client, file, sheet),
+            formula,
+            params=options.parse_params(param),
+            over=over,
+            grid=grid or None,
+            test=None if test is None else options.source(client, test, None),
+            weights=weights,
+            folds=options.parse_folds(folds),
+            groups=groups,
+            loss=loss,
+            seed=seed,
+            on_progress=show,
+            timeout=timeout,
+        )
+    print_json(report) if as_json else print(report_summary(report, ["path"]))
+    if plot:
+        from betahat.cli.plots import plot_path  # matplotlib is slow to import
+
+        plot_path(report, plot)
+
+
+@app.command()
+def evaluate(
+    ref: Ref,
+    file: options.Source,
+    sheet: Sheet = None,
+    timeout: Timeout = LONG,
+    address: Address = DEFAULT_ADDRESS,
+    as_json: Json = False,
+) -> None:
+    """Judge a version on rows whose responses are known."""
+    with Client(address) as client:
+        report = client.evaluate(ref, options.source(client, file, sheet), timeout=timeout)
+    print_json(report) if as_json else print(f"{report.ref}\n\n{report_summary(report, ['intervals', 'confusion'])}")
