@@ -19,6 +19,7 @@ class Snv(Transform[Params]):
     """The standard normal variate: each spectrum less its mean, over its standard deviation."""
 
     name = "snv"
+    failure = "has no finite value, because the spectrum is flat"
     Params = Params
 
     def apply(self, state: State, values: Matrix) -> Matrix:
@@ -33,6 +34,7 @@ class Msc(Transform[Params]):
     """Multiplicative scatter correction: undoes each spectrum's offset and gain against the mean training spectrum."""
 
     name = "msc"
+    failure = "has no finite value, because the spectrum is flat"
     Params = Params
 
     def learn(self, values: Matrix, weights: Vector, params: object) -> State:

@@ -48,7 +48,7 @@ def _draw_losses(axes: Axes, report: Report) -> None:
         for name, style in (("best", "--"), ("one_se", ":")):
             axes.axvline(report.stats[name], color="grey", linestyle=style, label=name)
     axes.set(xlabel="value", ylabel="loss")
-    axes.legend(frameon=False)
+    axes.legend(framealpha=1)
 
 
 def _draw_coefficients(axes: Axes, values: np.typing.NDArray[np.float64], table: Table) -> None:
@@ -66,4 +66,4 @@ def _draw_coefficients(axes: Axes, values: np.typing.NDArray[np.float64], table:
             axes.plot(values[order], lines[name][order], color="lightgrey", zorder=0)
     axes.set(xlabel="value", ylabel="coefficient, in the data's units")
     if largest:
-        axes.legend(frameon=False, fontsize="small")
+        axes.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))

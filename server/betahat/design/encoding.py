@@ -122,13 +122,13 @@ def compile_variable(variable: Variable, categories: Sequence[Category], catalog
         state = transform.migrate(state, variable.state_version)
     argument = compile_variable(variable.argument, categories, catalogue)
     return lambda numbers, codes, verdicts: _usable(
-        transform.apply(state, argument(numbers, codes, verdicts)), label, verdicts
+        transform.apply(state, argument(numbers, codes, verdicts)), label, verdicts, transform.failure
     )
 
 
-def _usable(values: Matrix, label: str, verdicts: Verdicts) -> Matrix:
+def _usable(values: Matrix, label: str, verdicts: Verdicts, failure: str = "is too large") -> Matrix:
     usable = np.abs(values) <= limits.MAGNITUDE
     if np.count_nonzero(usable) == usable.size:
         return values
-    verdicts.mark(REFUSED, np.asarray(~usable.all(axis=1)), "UNDEFINED_TERM", f"{quoted(label)} has no finite value")
+    verdicts.mark(REFUSED, np.asarray(~usable.all(axis=1)), "UNDEFINED_TERM", f"{quoted(label)} {failure}")
     return np.where(usable, values, 0.0)

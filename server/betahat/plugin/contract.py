@@ -138,6 +138,9 @@ class Estimator(Method[P]):
 class Transform(Method[P]):
     """A function in formulas. Its first argument is the values; the others fill `Params`, by position or name."""
 
+    # Completes "`name(x)` ..." for a row whose result is not finite.
+    failure: ClassVar[str] = "has no finite value"
+
     @property
     def learns(self) -> bool:
         return type(self).learn is not Transform.learn
