@@ -35,6 +35,10 @@ class Refusal(Exception):
     def __str__(self) -> str:
         return self.message
 
+    def after(self, context: str) -> "Refusal":
+        """The same refusal, with words in front that say where it arose."""
+        return Refusal(self.reason, f"{context} {self.message}", self.code)
+
 
 def quoted(name: str) -> str:
     return f"`{name}`" if len(name) <= 80 else f"`{name[:77]}...`"

@@ -46,15 +46,6 @@ class Solution(NamedTuple):
     mean_square: float = np.nan  # of a Gaussian response's residuals, where it is known accurately
 
 
-class _MultinomialSweep(LinearSweep):
-    """Reports intercepts that sum to zero, as glmnet does. Moving the levels themselves could cost digits."""
-
-    def _estimates(self, steps: slice) -> Matrix:
-        estimates = super()._estimates(steps)
-        estimates[:, 0] -= estimates[:, 0].mean(axis=1, keepdims=True)
-        return estimates
-
-
 @dataclass(frozen=True)
 class Problem:
     """Position 0 is the intercept. The unpenalised columns follow, then the rest. Constant ones have no position."""
@@ -156,7 +147,7 @@ class Problem:
         columns = {"df": df.astype(float), "gap": np.array([solution.gap for solution in solutions])}
         rss = task.weights.sum() * np.array([solution.mean_square for solution in solutions])
         if task.family == "multinomial":
-            return _MultinomialSweep(self.moments, used, levels, slopes, columns, task.family)
+            return LinearSweep(self.moments, used, levels, slopes, columns, task.family)
         known = None if np.isnan(rss).any() else rss
         return LinearSweep(self.moments, used, levels[:, 0], slopes[:, :, 0], columns, task.family, known)
 

@@ -171,7 +171,7 @@ class Variables:
         try:
             state = transform.learn(values, self._sample.weights, params)
         except Refusal as refusal:
-            raise Refusal(refusal.reason, f"{quoted(label(call))}: {refusal}", refusal.code) from None
+            raise refusal.after(f"{quoted(label(call))}:") from None
         self.transforms.add(transform.name)
         width = np.shape(transform.apply(state, values[:1]))[1]
         return Applied(label(call), transform.name, state, transform.state_version, argument, width, options)

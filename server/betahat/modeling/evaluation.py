@@ -23,11 +23,8 @@ def evaluate(spec: FitSpec, fitted: Fitted, frames: Sequence[Frame], workspace: 
             f"`evaluate` counts every row once, and would ignore the weights in `{spec.weights}`; "
             "leave that column out to accept this",
         )
-    predictor, outcome, verdicts = (
-        Predictor(fitted, workspace.catalogue),
-        fitted.recipe.outcome,
-        Verdicts(len(rows.weights)),
-    )
+    predictor, outcome = Predictor(fitted, workspace.catalogue), fitted.recipe.outcome
+    verdicts = Verdicts(len(rows.weights))
     workspace.reserve(8 * predictor.cost(verdicts.rows, Options()))
     answers = predictor.answer(rows.numbers, rows.codes, verdicts, Options())
     verdicts.raise_refusal(rows.row_numbers.__getitem__)

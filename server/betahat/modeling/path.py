@@ -57,7 +57,7 @@ def cross_validate(problem: Problem, grid: Grid, loss: Loss) -> tuple[Report, di
             sweeps, encoder = next(fitted)
             by_fold.append(_losses(loss, grid, sweeps, problem.rows.take(fold), encoder))
         except Refusal as refusal:
-            raise Refusal(refusal.reason, f"in fold {number} of {len(folds)}, {refusal}", refusal.code) from None
+            raise refusal.after(f"in fold {number} of {len(folds)},") from None
     sizes = [problem.rows.weights[fold].sum() for fold in folds]
     means = np.average(by_fold, axis=0, weights=sizes)
     errors = np.sqrt(np.average((by_fold - means) ** 2, axis=0, weights=sizes) / (len(folds) - 1))
@@ -81,7 +81,7 @@ def _read_test(problem: Problem, frame: Frame) -> tuple[Observed, int]:
         test, dropped = read_held_out(problem.spec, problem.learned.recipe, frame, problem.workspace)
         test.encoded(problem.encoder)
     except Refusal as refusal:
-        raise Refusal(refusal.reason, f"in the test set, {refusal}", refusal.code) from None
+        raise refusal.after("in the test set,") from None
     return test, dropped
 
 

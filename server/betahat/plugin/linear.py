@@ -116,6 +116,9 @@ class LinearSweep(Sweep):
 
     def _estimates(self, steps: slice) -> NDArray[Any]:
         intercepts = self.levels[steps] - np.tensordot(self.slopes[steps], self.moments.centre[self.used], (1, 0))
+        if self.family == "multinomial":
+            # They are reported to sum to zero, as glmnet's are. Moving the levels themselves could cost digits.
+            intercepts -= intercepts.mean(axis=1, keepdims=True)
         return np.concatenate([intercepts[:, None], self.slopes[steps]], axis=1)
 
 

@@ -36,7 +36,7 @@ def about_version(ref: str) -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        raise Refusal(refusal.reason, f"{quoted(ref)} is refused: {refusal}", refusal.code) from None
+        raise refusal.after(f"{quoted(ref)} is refused:") from None
     except Exception as error:
         logs.event("plugin_failed", logging.ERROR, ref=ref, **logs.describe(error))
         message = f"{quoted(ref)} is refused: its plugin failed with {type(error).__name__} on loading it"
