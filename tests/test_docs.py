@@ -29,12 +29,7 @@ def test_the_tutorial_quotes_the_example_plugin():
 
 
 def test_every_method_and_parameter_is_documented():
-    catalogue, text = (
-        load_catalogue(),
-        "".join(
-            page(f"docs/{name}.md") for name in ("estimators", "formulas", "shrinkage", "selection", "projections")
-        ),
-    )
+    catalogue, text = load_catalogue(), "".join(file.read_text() for file in (ROOT / "docs").glob("*.md"))
     methods = [*catalogue.estimators.values(), *catalogue.transforms.values()]
     names = {name for method in methods for name in (method.name, *method.Params.model_fields)}
     assert [name for name in names if not re.search(rf"[`(\s]{name}[`(=]", text)] == []

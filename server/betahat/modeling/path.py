@@ -26,7 +26,7 @@ def path(spec: FitSpec, grids: Grids, frames: Sequence[Frame], workspace: Worksp
     grid = Grid(problem, grids or ({"": None} if problem.estimator.tunable else {}))
     workspace.progress("fitting", None)
     sweeps = grid.sweeps(problem.training)
-    report = Report(notes=[f"The loss is {loss.name}."])
+    report = Report(notes=[f"The loss is {loss.name}.", *dict.fromkeys(note for one in sweeps for note in one.notes)])
     table = report.tables["path"] = _values(grid)
     table["df"] = np.full(len(grid.points), np.nan)
     table |= {name: np.concatenate([sweep.columns[name] for sweep in sweeps]) for name in sweeps[0].columns}

@@ -1,5 +1,6 @@
 """What estimators with a linear predictor share: their responses, sweeps, states and predictions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -69,6 +70,7 @@ class LinearSweep(Sweep):
     columns: dict[str, Vector] = field(default_factory=dict)
     family: str = "gaussian"
     rss: Vector | None = None
+    notes: Sequence[str] = ()
 
     def predict(self, rows: Rows) -> dict[str, NDArray[Any]]:
         centre, slopes = self.moments.centre[self.used], np.moveaxis(self.slopes, 1, -1)

@@ -1,6 +1,7 @@
 """The fits along a grid of one parameter, where an estimator can share work among them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -17,6 +18,8 @@ class Sweep(ABC):
     columns: dict[str, Vector]
     # Each model's weighted residual sum of squares, if that is known without predicting the training rows.
     rss: Vector | None = None
+    # Sentences for the path's report, such as why it ends early.
+    notes: Sequence[str] = ()
 
     @abstractmethod
     def predict(self, rows: Rows) -> dict[str, NDArray[Any]]:

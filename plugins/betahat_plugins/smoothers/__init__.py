@@ -1,0 +1,1 @@
+"""Linear smoothers and kernel densities."""
