@@ -1,0 +1,95 @@
+"""The training rows as points, and the distances to them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat.numerics.blocks import map_blocks
+from betahat.plugin import Indices, Mask, Matrix, State, Vector
+
+_CENTRING_POINTS = 101
+# A query's coordinates are held within this, so that their squares fit in 32 bits. That only shortens distances.
+_FARTHEST = 1e15
+_PAIR_CELLS = 1 << 15
+
+
+class Space:
+    """Distances here are in multiples of `unit`, which brings the points into the cube from -1 to 1."""
+
+    def __init__(self, state: State) -> None:
+        self.points: Matrix = state["points"]
+        self.is_euclidean: bool = state["metric"] == "euclidean"
+        self.unit: float = state["unit"]
+        self._factors: Vector = state["factors"] / self.unit
+        # An outlier would drag a mean away from the other points, whose coordinates would then lose digits.
+        self._centre: Vector = np.median(self.points[:_CENTRING_POINTS], axis=0)
+
+    def coordinates(self, rows: Matrix) -> Matrix:
+        """Centred and scaled, and so rounded: good only for screening."""
+        placed = rows - self._centre
+        placed *= self._factors
+        return placed
+
+    def query_coordinates(self, queries: Matrix) -> Matrix:
+        return np.maximum(np.minimum(self.coordinates(queries), _FARTHEST), -_FARTHEST)
+
+    def lengths(self, vectors: Matrix) -> Matrix:
+        """Along the last axis."""
+        if self.is_euclidean:
+            return np.asarray(np.sqrt(np.einsum("...j,...j->...", vectors, vectors)))
+        return np.asarray(np.einsum("...j->...", np.abs(vectors)))
+
+    def distances(self, queries: Matrix, candidates: Indices) -> Matrix:
+        """From each query to the points in its row of `candidates`. Subtracting comes first, so no digit is lost."""
+        found = np.empty(candidates.shape)
+        across = max(_PAIR_CELLS // queries.shape[1], 1)
+        down = max(across // candidates.shape[1], 1)
+        for row in range(0, len(queries), down):
+            for column in range(0, candidates.shape[1], across):
+                pairs = slice(row, row + down), slice(column, column + across)
+                differences = self.points.take(candidates[pairs], axis=0)
+                differences -= queries[pairs[0], None]
+                differences *= self._factors
+                found[pairs] = self.lengths(differences)
+        return found
+
+
+def points_state(matrix: Matrix, factors: Vector, response: NDArray[Any], is_class: bool) -> State:
+    """Equal rows (of one class) become one point with a count, so that repeats cost a search nothing.
+
+    The points are shuffled, so any run of them is a fair sample.
+    """
+    random = np.random.default_rng(0)
+    direction = factors * random.uniform(1, 2, len(factors))
+
+    def survey(rows: slice) -> tuple[Vector, Vector]:
+        shifted = matrix[rows] - matrix[0]
+        return np.einsum("ij,j->i", shifted, direction), np.abs(shifted).max(axis=0)
+
+    projections, extents = zip(*map_blocks(survey, *matrix.shape), strict=True)
+    keys = np.concatenate(projections)
+    # Equal rows have equal keys, and so end up side by side. A pair that does not would only cost time.
+    order = np.lexsort([response, keys])
+    suspects = 1 + np.flatnonzero(np.diff(keys[order]) == 0)
+
+    def differ(part: slice) -> Mask:
+        these, before = order[suspects[part]], order[suspects[part] - 1]
+        moved = (matrix[these] != matrix[before]).any(axis=1)
+        return np.asarray(moved | (response[these] != response[before]) if is_class else moved)
+
+    is_new = np.ones(len(order), bool)
+    is_new[suspects] = np.concatenate(map_blocks(differ, len(suspects), len(factors)))
+    starts = np.flatnonzero(is_new)
+    counts = np.diff(starts, append=len(order)).astype(float)
+    values = response[order[starts]] if is_class else np.add.reduceat(response[order], starts) / counts
+    shuffle = random.permutation(len(starts))
+    return {
+        "points": np.ascontiguousarray(matrix[order[starts[shuffle]]]),
+        "counts": counts[shuffle],
+        "response": values[shuffle],
+        "factors": factors,
+        # A power of two, so that dividing by it rounds nothing.
+        "unit": 2.0 ** (1 + math.frexp(np.max(extents * factors))[1]),
+    }
