@@ -1,30 +1,42 @@
-"""What happens around every gRPC call: parsing, the request id, metrics, logs and errors."""
+"""What happens around every call, on either port: admission, the request id, metrics, logs and errors."""
 
 import asyncio
 import logging
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-import grpc
-from google.protobuf import any_pb2, message_factory
-from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf import message_factory
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
-from google.rpc import error_details_pb2, status_pb2
 
 from betahat import limits, logs
 from betahat.errors import Refusal
 from betahat.registry.audit import Author
 from betahat.service.metrics import Metrics
 
-Context = grpc.aio.ServicerContext[bytes, bytes]
-Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 M = TypeVar("M", bound=Message)
 
-# The status travels as metadata, percent-encoded and again in the details, and gRPC drops large metadata.
-_MESSAGE_BYTES = 700
 _REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+# These ask about the server itself. Only their failures are counted.
+_PROBES = {"Health", "Metrics", "OpenApi", "Reflection", "ServerLive", "ServerReady"}
+_UNLOGGED = {"ModelInfer", "ModelReady", "ModelStreamInfer", "Predict", "PredictStream", *_PROBES}
+_SERVED_WHILE_DRAINING = {"ModelStreamInfer", "PredictStream", *_PROBES}
+
+
+class Context(Protocol):
+    """What is known of a call besides its messages. gRPC's context is one, and an HTTP exchange another."""
+
+    def invocation_metadata(self) -> Iterable[tuple[str, str | bytes]] | None:
+        """The caller's metadata or headers, with names in lower case."""
+
+    def peer(self) -> str: ...
+
+    def time_remaining(self) -> float | None: ...
+
+    def done(self) -> bool:
+        """Whether the caller has gone."""
 
 
 def parse(kind: type[M], content: bytes) -> M:
@@ -39,34 +51,31 @@ def author(context: Context, reason: str = "") -> Author:
     return Author(context.peer(), reason, logs.request_id.get())
 
 
-def _adopt_request_id(context: Context) -> None:
+def adopt_request_id(context: Context) -> None:
     sent = next((value for key, value in context.invocation_metadata() or () if key == "x-request-id"), "")
     logs.request_id.set(sent if isinstance(sent, str) and _REQUEST_ID.fullmatch(sent) else logs.new_id())
 
 
 class Meter:
-    """Accounts for the calls of one method."""
+    """Accounts for the calls of one operation."""
 
-    def __init__(self, method: str, metrics: Metrics) -> None:
-        self._method, self._metrics = method, metrics
-        self._count_ok = metrics.calls.labels(method, "OK").inc
-        self._time_ok = metrics.call_seconds.labels(method, "OK").observe
+    def __init__(self, operation: str, metrics: Metrics) -> None:
+        self._operation, self._metrics = operation, metrics
+        self._is_counted, self._is_logged = operation not in _PROBES, operation not in _UNLOGGED
+        if self._is_counted:
+            self._count_ok = metrics.calls.labels(operation, "OK").inc
+            self._time_ok = metrics.call_seconds.labels(operation, "OK").observe
 
     def succeeded(self, began: float) -> None:
-        self._metrics.soon(self._record_ok, time.perf_counter() - began)
+        if self._is_counted:
+            self._metrics.soon(self._record_ok, time.perf_counter() - began)
+        if self._is_logged:
+            self._log(began, "OK", logging.INFO)
 
-    def _record_ok(self, seconds: float) -> None:
-        self._count_ok()
-        self._time_ok(seconds)
-
-    def log(self, began: float, code: str, level: int = logging.INFO, **fields: object) -> None:
-        logs.event(
-            "call", level, method=self._method, code=code, seconds=round(time.perf_counter() - began, 6), **fields
-        )
-
-    async def failed(self, began: float, error: BaseException, context: Context) -> NoReturn:
+    def failed(self, began: float, error: BaseException, context: Context) -> Refusal:
+        """What to tell the caller. If it has gone, the call is cancelled instead."""
         if not logs.request_id.get():
-            _adopt_request_id(context)
+            adopt_request_id(context)
         if not isinstance(error, Exception) or context.done():
             remaining = context.time_remaining()
             self._record(began, "DEADLINE_EXCEEDED" if remaining is not None and remaining < 0.01 else "CANCELLED")
@@ -77,82 +86,87 @@ class Meter:
             error = Refusal("INTERNAL", message, "INTERNAL")
         self._record(began, error.code, reason=error.reason)
         # Its frames hold the caller's rows, and gRPC keeps the exception for a while.
-        error.__traceback__ = None
-        await _abort(context, error)
+        return error.with_traceback(None)
+
+    def _record_ok(self, seconds: float) -> None:
+        self._count_ok()
+        self._time_ok(seconds)
 
     def _record(self, began: float, code: str, **fields: object) -> None:
-        self._metrics.calls.labels(self._method, code).inc()
-        self._metrics.call_seconds.labels(self._method, code).observe(time.perf_counter() - began)
-        self.log(began, code, logging.WARNING, **fields)
+        self._metrics.calls.labels(self._operation, code).inc()
+        self._metrics.call_seconds.labels(self._operation, code).observe(time.perf_counter() - began)
+        self._log(began, code, logging.WARNING, **fields)
+
+    def _log(self, began: float, code: str, level: int, **fields: object) -> None:
+        seconds = round(time.perf_counter() - began, 6)
+        logs.event("call", level, method=self._operation, code=code, seconds=seconds, **fields)
 
 
-async def _abort(context: Context, refusal: Refusal) -> NoReturn:
-    code, encoded = grpc.StatusCode[refusal.code], refusal.message.encode(errors="replace")
-    message = encoded[:_MESSAGE_BYTES].decode(errors="ignore") + ("..." if len(encoded) > _MESSAGE_BYTES else "")
-    request_id, detail = logs.request_id.get(), any_pb2.Any()
-    detail.Pack(
-        error_details_pb2.ErrorInfo(reason=refusal.reason, domain="betahat", metadata={"request_id": request_id})
-    )
-    status = status_pb2.Status(code=code.value[0], message=message, details=[detail]).SerializeToString()
-    trailers = (("grpc-status-details-bin", status), ("betahat-reason", refusal.reason), ("x-request-id", request_id))
-    await context.abort(code, message, trailers)
-
-
-class Router:
-    """Binds each method in a service's descriptor to the servicer's method of that name, in snake case.
-
-    A servicer's method takes the request, or an async iterator of them, and the context. It returns the response,
-    or yields them.
-    """
+class Door:
+    """The way in for every call on both ports."""
 
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self.calls_in_progress = 0
+        self.draining = False
 
-    def handlers(self, service: ServiceDescriptor, servicer: object) -> dict[str, Handler]:
-        factories: dict[tuple[bool, bool], Callable[..., Handler]] = {
-            (False, False): grpc.unary_unary_rpc_method_handler,
-            (False, True): grpc.unary_stream_rpc_method_handler,
-            (True, False): grpc.stream_unary_rpc_method_handler,
-            (True, True): grpc.stream_stream_rpc_method_handler,
-        }
-        handlers = {}
-        for method in service.methods:
-            function = getattr(servicer, re.sub(r"(?<=.)(?=[A-Z])", "_", method.name).lower())
-            shape = (method.client_streaming, method.server_streaming)
-            kind = message_factory.GetMessageClass(method.input_type)
-            handlers[method.name] = factories[shape](
-                self._wrap(function, kind, Meter(method.name, self._metrics), *shape)
-            )
-        return handlers
+    def admit(self, operation: str, model: str, context: Context) -> None:
+        """Refuses a call, or one message of a prediction stream, before it reaches the service.
 
-    def _wrap(
-        self, function: Callable[..., Any], kind: type[Message], meter: Meter, streams_in: bool, streams_out: bool
-    ) -> Callable[[Any, Context], Awaitable[bytes | None]]:
-        async def messages(contents: AsyncIterator[bytes]) -> AsyncIterator[Message]:
-            async for content in contents:
-                yield parse(kind, content)
+        `operation` is the gRPC method's name, also over HTTP. `model` is a bare name, or empty if none is named.
+        """
+        if self.draining and operation not in _SERVED_WHILE_DRAINING:
+            raise Refusal("SHUTTING_DOWN", "the server is shutting down; try again shortly", "UNAVAILABLE")
 
-        async def handle(received: Any, context: Context) -> bytes | None:
-            began, reply = time.perf_counter(), None
-            _adopt_request_id(context)
-            self.calls_in_progress += 1
-            try:
-                result = function(messages(received) if streams_in else parse(kind, received), context)
-                if streams_out:
-                    try:
-                        async for response in result:
-                            await context.write(response.SerializeToString())
-                    finally:
-                        await result.aclose()
-                else:
-                    reply = (await result).SerializeToString()
-            except (Exception, asyncio.CancelledError) as error:
-                await meter.failed(began, error, context)
-            finally:
-                self.calls_in_progress -= 1
-            meter.succeeded(began)
-            meter.log(began, "OK")
-            return reply
+    def meter(self, operation: str) -> Meter:
+        return Meter(operation, self._metrics)
 
-        return handle
+
+class Operation(NamedTuple):
+    """A method of the wire, and the function that serves it on both ports.
+
+    The function takes the request, or an async iterator of them, and the context. It returns the response, or yields
+    them.
+    """
+
+    method: MethodDescriptor
+    function: Callable[[Any, Context], Any]
+    door: Door
+
+    @property
+    def request_kind(self) -> type[Message]:
+        return message_factory.GetMessageClass(self.method.input_type)
+
+    async def run(self, requests: AsyncIterator[Message], context: Context, reply: Callable[[Any], Any]) -> None:
+        """Awaits `reply` with each response."""
+        first = await anext(requests, None) or self.request_kind()
+        self.door.admit(self.method.name, _model_of(first), context)
+
+        async def all_requests() -> AsyncIterator[Message]:
+            yield first
+            async for request in requests:
+                yield request
+
+        result = self.function(all_requests() if self.method.client_streaming else first, context)
+        if not self.method.server_streaming:
+            await reply(await result)
+            return
+        try:
+            async for response in result:
+                await reply(response)
+        finally:
+            await result.aclose()
+
+
+def operations(service: ServiceDescriptor, servicer: object, door: Door) -> Iterator[Operation]:
+    """Pairs the service's methods with the servicer's of the same names, in snake case."""
+    for method in service.methods:
+        if function := getattr(servicer, re.sub(r"(?<=.)(?=[A-Z])", "_", method.name).lower(), None):
+            yield Operation(method, function, door)
+
+
+def _model_of(request: Message) -> str:
+    named = getattr(request, "spec", request)
+    fields = ("name",) if "Model" in request.DESCRIPTOR.name else ()
+    ref: str = next(filter(None, (getattr(named, field, "") for field in ("model", "ref", *fields))), "")
+    return ref.partition("@")[0]

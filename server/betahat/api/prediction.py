@@ -1,25 +1,26 @@
-"""PredictionService. It is the hot path, so it does its own accounting and logs only failures."""
+"""PredictionService."""
 
-import asyncio
+import functools
 import math
-import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from typing import Any
 
-import grpc
+import numpy as np
 
-from betahat.api.calls import Context, Handler, Meter, Router, parse
-from betahat.api.moulds import Asked, ReplyMoulds, RequestMoulds, serialize
+from betahat import limits
+from betahat.api.answering import DEFAULTS, SMALL_BYTES, Answerer, Dialect, Position, message_handler
+from betahat.api.calls import Context, parse
+from betahat.api.moulds import MARK, Asked
+from betahat.api.rpc import Handlers, RpcContext, abort
 from betahat.api.tables import read_frame, to_frame
 from betahat.design.frame import Frame
 from betahat.errors import Refusal
-from betahat.modeling.prediction import Options
+from betahat.modeling.prediction import Answers, Options
 from betahat.plugin import Interval
-from betahat.service.service import Service
 from betahat.service.serving import Served
+from betahat_wire import table as codec
 from betahat_wire.v1 import prediction_pb2 as pb
 
-SERVICE = pb.DESCRIPTOR.services_by_name["PredictionService"].full_name
+SERVICE = pb.DESCRIPTOR.services_by_name["PredictionService"]
 
 _INTERVALS: dict[int, Interval | None] = {
     pb.INTERVAL_UNSPECIFIED: None,
@@ -27,103 +28,87 @@ _INTERVALS: dict[int, Interval | None] = {
     pb.INTERVAL_PREDICTION: "prediction",
 }
 _SKIPS: dict[int, bool] = {pb.ON_INVALID_UNSPECIFIED: False, pb.ON_INVALID_FAIL: False, pb.ON_INVALID_SKIP: True}
-_AWAKE_SECONDS = 100e-6
-_DEFAULTS = Options()
-_SMALL_BYTES = 16 << 10
+_DOUBLE = np.dtype("<f8")
 
 
-@dataclass(slots=True)
-class _Position:
-    """Where a stream has got to, for a message that continues the one before."""
+class Prediction:
+    """The servicer behind JSON. Over gRPC, `add_handlers` goes from bytes to bytes instead."""
 
-    served: Served | None = None
-    options: Options = _DEFAULTS
-    next_row: int = 1
+    def __init__(self, answerer: Answerer) -> None:
+        self._answerer = answerer
+
+    async def predict(self, request: pb.PredictRequest, _: Context) -> pb.PredictResponse:
+        frame, _packed = await read_frame(request.rows)
+        served, answers = await self._answerer.answer_alone(asked_by(request), frame)
+        check_fits_json(answers)
+        return _fill(pb.PredictResponse(), served, answers, packed=True)
 
 
-class PredictionHandlers(grpc.GenericRpcHandler):
-    def __init__(self, service: Service, router: Router) -> None:
-        self._loop, self._awake_until = asyncio.get_running_loop(), 0.0
-        self._answer_streamed = _answerer(service, router, "PredictStream", streamed=True)
-        self._handlers: dict[str, Handler] = {
-            f"/{SERVICE}/Predict": grpc.unary_unary_rpc_method_handler(
-                _answerer(service, router, "Predict", streamed=False)
-            ),
-            f"/{SERVICE}/PredictStream": grpc.stream_stream_rpc_method_handler(self._predict_stream),
-        }
+def check_fits_json(answers: Answers) -> None:
+    limits.check(answers.rows * len(answers.numbers), limits.JSON_CELLS, "numbers in a reply in JSON")
 
-    def service(self, handler_call_details: grpc.HandlerCallDetails) -> "Handler | None":
-        # A call's message comes just behind its headers, sooner than a sleeping loop would wake for it.
-        if not self._awake_until:
-            self._loop.call_soon(self._stay_awake)
-        self._awake_until = time.perf_counter() + _AWAKE_SECONDS
-        return self._handlers.get(handler_call_details.method)
 
-    def _stay_awake(self) -> None:
-        if time.perf_counter() < self._awake_until:
-            self._loop.call_soon(self._stay_awake)
-        else:
-            self._awake_until = 0.0
+def add_handlers(handlers: Handlers, answerer: Answerer) -> None:
+    def handler(operation: str, streamed: bool) -> Any:
+        read, serialize = functools.partial(_read, streamed), functools.partial(_serialize, streamed)
+        return message_handler(answerer, Dialect(operation, read, _mark, serialize, abort))
 
-    async def _predict_stream(self, _: object, context: Context) -> None:
-        position = _Position()
+    handle_one = handler("PredictStream", streamed=True)
+
+    async def handle_stream(_: object, context: RpcContext) -> None:
+        position = Position()
         while isinstance(content := await context.read(), bytes):
-            await context.write(await self._answer_streamed(content, context, position))
+            await context.write(await handle_one(content, context, position))
+
+    handlers.add(SERVICE.methods_by_name["Predict"], handler("Predict", streamed=False))
+    handlers.add(SERVICE.methods_by_name["PredictStream"], handle_stream)
 
 
-def _answerer(service: Service, router: Router, method: str, streamed: bool) -> Callable[..., Awaitable[bytes]]:
-    serving, batcher, meter = service.serving, service.batcher, Meter(method, service.metrics)
-    requests, replies = RequestMoulds(streamed), ReplyMoulds(streamed)
-
-    async def answer(content: bytes, context: Context, position: _Position | None = None) -> bytes:
-        began = time.perf_counter()
-        router.calls_in_progress += 1
-        try:
-            request, asked, frame = requests.read(content) or await _read(content, streamed)
-            model, digest, options, packed = asked
-            rows, first_row = len(frame.numbers), 1
-            if position and position.served and not model:
-                if digest or options is not _DEFAULTS:
-                    raise Refusal("INVALID_OPTION", "a request with no `model` continues the last: send only `rows`")
-                served, options, first_row = position.served, position.options, position.next_row
-            else:
-                served = serving.at_hand(model, digest) or await serving.resolve(model, digest)
-            if position:
-                position.served, position.options, position.next_row = served, options, first_row + rows
-
-            if served.is_one_cheap_row(frame):
-                batch = batcher.join(served, frame, options)
-                answers, row = (await batch if batch else None) or (served.predict_here(frame, options, first_row), 0)
-                reply = replies.write(served, answers, row, packed)
-                if request:
-                    requests.learn(content, request, asked, frame, served)
-            else:
-                reply = serialize(served, await served.predict(frame, options, first_row), packed, streamed)
-        except (Exception, asyncio.CancelledError) as error:
-            await meter.failed(began, error, context)
-        finally:
-            router.calls_in_progress -= 1
-        meter.succeeded(began)
-        return reply
-
-    return answer
+async def _read(streamed: bool, content: bytes) -> tuple[pb.PredictRequest | pb.PredictStreamRequest, Asked, Frame]:
+    message = parse(pb.PredictStreamRequest, content) if streamed else parse(pb.PredictRequest, content)
+    request = _unwrapped(message)
+    frame, packed = to_frame(request.rows) if len(content) < SMALL_BYTES else await read_frame(request.rows)
+    return message, asked_by(request, packed), frame
 
 
-async def _read(content: bytes, streamed: bool) -> tuple[pb.PredictRequest, Asked, Frame]:
-    request = parse(pb.PredictStreamRequest, content).request if streamed else parse(pb.PredictRequest, content)
-    frame, packed = to_frame(request.rows) if len(content) < _SMALL_BYTES else await read_frame(request.rows)
-    return request, Asked(request.model, request.expected_digest, _options(request), packed), frame
+def _unwrapped(message: pb.PredictRequest | pb.PredictStreamRequest) -> pb.PredictRequest:
+    return message.request if isinstance(message, pb.PredictStreamRequest) else message
+
+
+def _mark(message: pb.PredictRequest | pb.PredictStreamRequest) -> np.dtype[Any] | None:
+    for column in _unwrapped(message).rows.columns:
+        if column.nulls:
+            return None
+        column.numbers[:] = np.frombuffer(MARK, _DOUBLE).tolist() * len(column.numbers)
+        column.packed_numbers = MARK * (len(column.packed_numbers) // 8)
+    return _DOUBLE
+
+
+def _serialize(streamed: bool, served: Served, answers: Answers, packed: bool) -> bytes:
+    outer = pb.PredictStreamResponse()
+    response = _fill(outer.response, served, answers, packed)
+    return (outer if streamed else response).SerializeToString()
+
+
+def _fill(response: pb.PredictResponse, served: Served, answers: Answers, packed: bool) -> pb.PredictResponse:
+    response.ref, response.digest, response.event = served.ref, served.digest, served.event
+    (codec.write_packed if packed else codec.write_plain)(response.predictions, answers.columns())
+    return response
+
+
+def asked_by(request: pb.PredictRequest, form: Any = None) -> Asked:
+    return Asked(request.model, request.expected_digest, _options(request), form)
 
 
 def _options(request: pb.PredictRequest) -> Options:
     interval, on_invalid, costs = request.interval, request.on_invalid, request.costs
     if not (interval or on_invalid or costs):
-        return _DEFAULTS
+        return DEFAULTS
     if interval not in _INTERVALS or on_invalid not in _SKIPS:
         raise Refusal("INVALID_OPTION", "`interval` or `on_invalid` has a value that this server does not know")
     return Options(
         _INTERVALS[interval],
-        request.level if request.HasField("level") else _DEFAULTS.level,
+        request.level if request.HasField("level") else DEFAULTS.level,
         _SKIPS[on_invalid],
         {(one.truth, one.predicted): one.cost if one.HasField("cost") else math.nan for one in costs}
         if costs

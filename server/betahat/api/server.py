@@ -10,15 +10,17 @@ from collections.abc import Callable
 
 import grpc
 import numpy as np
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from betahat import limits, logs
 from betahat.api import prediction
-from betahat.api.calls import Router
-from betahat.api.http import HttpServer
+from betahat.api.answering import Answerer
+from betahat.api.calls import Door, operations
+from betahat.api.http import routes
+from betahat.api.http.app import App
+from betahat.api.http.server import HttpServer, own_pages
 from betahat.api.ports import address_of
 from betahat.api.registry import Registry
+from betahat.api.rpc import Handlers
 from betahat.api.training import Training
 from betahat.errors import Refusal
 from betahat.numerics.blocks import keep_freed_memory
@@ -26,6 +28,8 @@ from betahat.service.service import Service
 from betahat.service.settings import Settings
 from betahat_wire.v1 import registry_pb2, training_pb2
 
+_TRAINING = training_pb2.DESCRIPTOR.services_by_name["TrainingService"]
+_REGISTRY = registry_pb2.DESCRIPTOR.services_by_name["RegistryService"]
 _OPTIONS = [
     # gRPC's default would let a second server bind the same port and quietly take half the calls.
     ("grpc.so_reuseport", 0),
@@ -53,23 +57,24 @@ async def serve(
     np.seterr(all="ignore")  # for every call, since tasks and their threads inherit it
 
     service = Service(settings)
-    router, checks = Router(service.metrics), health.aio.HealthServicer()
-    server = grpc.aio.server(options=_OPTIONS)
-    server.add_generic_rpc_handlers([prediction.PredictionHandlers(service, router)])
-    services = [prediction.SERVICE]
-    for descriptor, servicer in (
-        (training_pb2.DESCRIPTOR.services_by_name["TrainingService"], Training(service)),
-        (registry_pb2.DESCRIPTOR.services_by_name["RegistryService"], Registry(service)),
-    ):
-        handlers = router.handlers(descriptor, servicer)
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(descriptor.full_name, handlers)])
-        services.append(descriptor.full_name)
-    for name in services:
-        await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    door = Door(service.metrics)
+    handlers, answerer = Handlers(door), Answerer(service, door)
+    by_name = {
+        operation.method.name: operation
+        for descriptor, servicer in (
+            (prediction.SERVICE, prediction.Prediction(answerer)),
+            (_TRAINING, Training(service)),
+            (_REGISTRY, Registry(service)),
+        )
+        for operation in operations(descriptor, servicer, door)
+    }
+    handlers.add_operations(by_name.values())
+    prediction.add_handlers(handlers, answerer)
+    checks = await handlers.add_standard([prediction.SERVICE, _TRAINING, _REGISTRY])
+    server = grpc.aio.server(handlers=[handlers], options=_OPTIONS)
 
-    http = HttpServer(service, lambda: not stopping.is_set())
+    endpoints = [*routes.endpoints(by_name), *own_pages(door, service.metrics, by_name)]
+    http = HttpServer(App(endpoints, door, settings))
     http_task = asyncio.create_task(http.serve([http_socket]))
     try:
         host, http_port = http_socket.getsockname()[:2]
@@ -87,11 +92,12 @@ async def serve(
         if on_ready:
             await asyncio.to_thread(on_ready, *addresses)
         await stopping.wait()
+        door.draining = True
         logs.event("draining")
         await checks.enter_graceful_shutdown()
         refusing = asyncio.create_task(server.stop(settings.drain_timeout + 5))
         deadline = time.monotonic() + settings.drain_timeout
-        while (router.calls_in_progress or service.training.busy) and time.monotonic() < deadline:
+        while (door.calls_in_progress or service.training.busy) and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
         await service.training.close()
         await server.stop(_STREAM_GRACE_SECONDS)

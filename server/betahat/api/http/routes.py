@@ -1,0 +1,99 @@
+"""The JSON API: each route runs one gRPC method."""
+
+import functools
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from google.protobuf.message import Message
+
+from betahat.api.answering import SMALL_BYTES
+from betahat.api.calls import Operation
+from betahat.api.http.exchange import Endpoint, Exchange, Reply, aside
+from betahat.api.jsonform import text
+from betahat.api.jsonform.fields import request_fields
+from betahat.api.jsonform.reading import find_field, from_text, read_requests
+from betahat.api.jsonform.writing import write_message
+from betahat.errors import Refusal, quoted
+
+
+class Route(NamedTuple):
+    verb: str
+    path: str  # each {name} is a field of the request
+    operation: str
+    summary: str
+
+
+ROUTES = (
+    Route("POST", "/v1/models/{model}/predict", "Predict", "Predict rows from a version or an alias."),
+    Route("POST", "/v1/models/{model}/fit", "Fit", "Fit a model and store it as a new version."),
+    Route("POST", "/v1/path", "Path", "Fit along a grid of parameters, and store nothing."),
+    Route("POST", "/v1/models/{ref}/evaluate", "Evaluate", "Judge a version on rows with known responses."),
+    Route("GET", "/v1/estimators", "ListEstimators", "List the estimators and the functions for formulas."),
+    Route("GET", "/v1/jobs/{id}", "GetJob", "Get a job's state."),
+    Route("POST", "/v1/jobs/{id}/cancel", "CancelJob", "Stop a job."),
+    Route("GET", "/v1/models", "ListModels", "List models."),
+    Route("GET", "/v1/models/{name}", "GetModel", "Get a model and its aliases."),
+    Route("DELETE", "/v1/models/{name}", "DeleteModel", "Erase every version of a model."),
+    Route("GET", "/v1/models/{model}/versions", "ListVersions", "List a model's versions."),
+    Route("GET", "/v1/versions/{ref}", "GetVersion", "Get a version and its report."),
+    Route("DELETE", "/v1/versions/{ref}", "DeleteVersion", "Erase a version."),
+    Route("POST", "/v1/models/{ref}/promote", "Promote", "Point an alias at a version."),
+    Route("POST", "/v1/models/{model}/rollback", "Rollback", "Undo an alias's latest promotion."),
+    Route("DELETE", "/v1/models/{model}/aliases/{alias}", "DeleteAlias", "Remove an alias."),
+    Route("GET", "/v1/datasets", "ListDatasets", "List data sets."),
+    Route("PUT", "/v1/datasets/{name}", "UploadDataset", "Keep a table for later fits."),
+    Route("GET", "/v1/datasets/{name}", "GetDataset", "Describe a data set."),
+    Route("DELETE", "/v1/datasets/{name}", "DeleteDataset", "Erase a data set."),
+    Route("GET", "/v1/audit", "ListAuditEntries", "List the changes made to the store."),
+)
+# The query parameter that chooses the form of a reply's tables.
+TABLES, TABLE_FORMS = "tables", ("rows", "columns")
+
+
+def endpoints(operations: Mapping[str, Operation]) -> Iterator[Endpoint]:
+    for verb, path, name, _ in ROUTES:
+        yield Endpoint(verb, path, name, functools.partial(_handle, operations[name]))
+
+
+async def _handle(operation: Operation, exchange: Exchange) -> Reply:
+    content = await exchange.body()
+    requests, as_columns = await aside(len(content) < SMALL_BYTES, _read, operation.request_kind, exchange, content)
+    whole: Any = None
+
+    async def sent() -> AsyncIterator[Message]:
+        for request in requests:
+            yield request
+
+    async def gather(part: Message) -> None:
+        nonlocal whole
+        whole = part if whole is None else _merged(whole, part)
+
+    running = operation.run(sent(), exchange, gather)
+    await (exchange.while_connected(running) if operation.method.server_streaming else running)
+    return Reply(await aside(whole.ByteSize() < SMALL_BYTES, lambda: text.dump(write_message(whole, as_columns))))
+
+
+def _read(kind: type[Message], exchange: Exchange, content: bytes) -> tuple[list[Message], bool]:
+    """A field may come in the path, the query or the body."""
+    body = text.load(content) if content else {}
+    if not isinstance(body, dict):
+        raise Refusal("INVALID_JSON", f"the body must be an object, not {text.kind_of(body)}; a table goes in `rows`")
+    fields = request_fields(kind.DESCRIPTOR)
+    for key, word in (*exchange.path_values.items(), *exchange.query()):
+        value = word if key == TABLES else from_text(find_field(fields, key), word)
+        if body.setdefault(key, value) != value:
+            raise Refusal("INVALID_FIELD", f"{quoted(key)} is given twice, with different values")
+    if (form := body.pop(TABLES, "rows")) not in TABLE_FORMS:
+        raise Refusal("INVALID_FIELD", f"`{TABLES}` must be `rows` or `columns`")
+    return read_requests(kind, body), form == "columns"
+
+
+def _merged(whole: Any, part: Any) -> Any:
+    """As protobuf merges, but a job's state replaces the one before, and chunks of bytes are joined."""
+    for field, value in part.ListFields():
+        if field.name == "job":
+            whole.ClearField("job")
+        elif isinstance(value, bytes):
+            setattr(part, field.name, getattr(whole, field.name) + value)
+    whole.MergeFrom(part)
+    return whole

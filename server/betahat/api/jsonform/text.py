@@ -1,0 +1,46 @@
+"""Between JSON text and Python's values, with no number changed on the way."""
+
+import math
+from typing import Any
+
+import jiter
+import numpy as np
+import orjson
+
+from betahat.errors import Refusal
+from betahat.numerics.arrays import Matrix, Vector
+
+# Up to here no two integers share a double. Many readers of JSON have no other numbers.
+EXACT_INTEGERS = 2**53 - 1
+# JSON has no word for infinity, but R, Python, Java and JavaScript all read these as it.
+_INFINITIES = {math.inf: orjson.Fragment(b"1e999"), -math.inf: orjson.Fragment(b"-1e999")}
+_KINDS = {dict: "an object", list: "an array", str: "text", bool: "a boolean", type(None): "null"}
+
+
+def load(content: bytes) -> Any:
+    """Refuses a key that appears twice, and nesting deeper than 200."""
+    try:
+        # The parser's cache would keep callers' text beyond the call.
+        return jiter.from_json(content, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="none")
+    except ValueError as error:
+        why, _, where = str(error).replace("recursion limit exceeded", "it is nested too deeply").rpartition(" at ")
+        raise Refusal("INVALID_JSON", f"the JSON cannot be read: {why[:120]} at {where}") from None
+
+
+def dump(value: object) -> bytes:
+    """NaN becomes null. Pass floats that may be infinite through `number` or `numbers` first."""
+    return orjson.dumps(value)
+
+
+def number(value: float) -> object:
+    return _INFINITIES.get(value, value)
+
+
+def numbers(values: Vector | Matrix) -> list[Any]:
+    if not np.isinf(values).any():
+        return list(values.tolist())
+    return list(map(numbers, values)) if values.ndim > 1 else list(map(number, values.tolist()))
+
+
+def kind_of(value: object) -> str:
+    return _KINDS.get(type(value), "a number")

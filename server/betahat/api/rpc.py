@@ -1,0 +1,163 @@
+"""Serves operations over gRPC, beside its standard health and reflection services."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import grpc
+from google.protobuf import any_pb2, descriptor_pool
+from google.protobuf.descriptor import FileDescriptor, MethodDescriptor, ServiceDescriptor
+from google.protobuf.message import Message
+from google.rpc import error_details_pb2, status_pb2
+from grpc_health.v1 import health, health_pb2
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from betahat import logs
+from betahat.api.calls import Door, Operation, adopt_request_id, parse
+from betahat.errors import Refusal
+
+RpcContext = grpc.aio.ServicerContext[bytes, bytes]
+Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
+
+# The status travels as metadata, percent-encoded and again in the details, and gRPC drops large metadata.
+_MESSAGE_BYTES = 700
+_AWAKE_SECONDS = 100e-6
+_HEALTH = health_pb2.DESCRIPTOR.services_by_name["Health"]
+_REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
+_FACTORIES: dict[tuple[bool, bool], Callable[..., Handler]] = {
+    (False, False): grpc.unary_unary_rpc_method_handler,
+    (False, True): grpc.unary_stream_rpc_method_handler,
+    (True, False): grpc.stream_unary_rpc_method_handler,
+    (True, True): grpc.stream_stream_rpc_method_handler,
+}
+
+
+class Handlers(grpc.GenericRpcHandler):
+    def __init__(self, door: Door) -> None:
+        self._door, self._handlers = door, dict[str, Handler]()
+        self._loop, self._awake_until = asyncio.get_running_loop(), 0.0
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> "Handler | None":
+        # A call's message comes just behind its headers, sooner than a sleeping loop would wake for it.
+        if not self._awake_until:
+            self._loop.call_soon(self._stay_awake)
+        self._awake_until = time.perf_counter() + _AWAKE_SECONDS
+        return self._handlers.get(handler_call_details.method)
+
+    def _stay_awake(self) -> None:
+        if time.perf_counter() < self._awake_until:
+            self._loop.call_soon(self._stay_awake)
+        else:
+            self._awake_until = 0.0
+
+    def add(self, method: MethodDescriptor, handle: Callable[[Any, RpcContext], Awaitable[bytes | None]]) -> None:
+        """`handle` takes and gives bytes."""
+        factory = _FACTORIES[method.client_streaming, method.server_streaming]
+        self._handlers[f"/{method.containing_service.full_name}/{method.name}"] = factory(handle)
+
+    def add_operations(self, operations: Iterable[Operation]) -> None:
+        for operation in operations:
+            self.add(operation.method, _handler(operation))
+
+    async def add_standard(self, services: Sequence[ServiceDescriptor]) -> health.aio.HealthServicer:
+        """Adds health and reflection, which tell of these services."""
+        checks, pool = health.aio.HealthServicer(), descriptor_pool.DescriptorPool()
+        for service in services:
+            await checks.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)
+        listed = [*services, _HEALTH, _REFLECTION]
+        for file in (*(service.file for service in listed), error_details_pb2.DESCRIPTOR):
+            _add_file(pool, file)
+        mirror = reflection.aio.ReflectionServicer([service.full_name for service in listed], pool)
+
+        async def check(content: bytes, context: RpcContext) -> bytes:
+            return bytes(
+                (await checks.Check(parse(health_pb2.HealthCheckRequest, content), context)).SerializeToString()
+            )
+
+        async def watch(content: bytes, context: RpcContext) -> None:
+            await checks.Watch(parse(health_pb2.HealthCheckRequest, content), _Serializing(context))
+
+        async def reflect(contents: AsyncIterator[bytes], context: RpcContext) -> None:
+            requests = (parse(reflection_pb2.ServerReflectionRequest, content) async for content in contents)
+            async for response in mirror.ServerReflectionInfo(requests, context):
+                await context.write(response.SerializeToString())
+
+        self.add(_HEALTH.methods_by_name["Check"], self._admitted("Health", check))
+        self.add(_HEALTH.methods_by_name["Watch"], self._admitted("Health", watch))
+        self.add(_REFLECTION.methods[0], self._admitted("Reflection", reflect))
+        return checks
+
+    def _admitted(self, operation: str, handle: Callable[[Any, RpcContext], Awaitable[Any]]) -> Callable[..., Any]:
+        meter = self._door.meter(operation)
+
+        async def admitted(received: Any, context: RpcContext) -> Any:
+            began = time.perf_counter()
+            try:
+                self._door.admit(operation, "", context)
+                return await handle(received, context)
+            except Refusal as refusal:
+                await abort(context, meter.failed(began, refusal, context))
+
+        return admitted
+
+
+class _Serializing:
+    """A context to which messages can be written."""
+
+    def __init__(self, context: RpcContext) -> None:
+        self._context = context
+
+    async def write(self, message: Message) -> None:
+        await self._context.write(message.SerializeToString())
+
+
+def _add_file(pool: descriptor_pool.DescriptorPool, file: FileDescriptor) -> None:
+    for dependency in file.dependencies:
+        _add_file(pool, dependency)
+    pool.AddSerializedFile(file.serialized_pb)
+
+
+def _handler(operation: Operation) -> Callable[[Any, RpcContext], Awaitable[bytes | None]]:
+    method, door, kind = operation.method, operation.door, operation.request_kind
+    meter = door.meter(method.name)
+
+    async def requests(received: Any) -> AsyncIterator[Message]:
+        if method.client_streaming:
+            async for content in received:
+                yield parse(kind, content)
+        else:
+            yield parse(kind, received)
+
+    async def handle(received: Any, context: RpcContext) -> bytes | None:
+        began, only = time.perf_counter(), None
+
+        async def keep(response: Message) -> None:
+            nonlocal only
+            only = response.SerializeToString()
+
+        adopt_request_id(context)
+        door.calls_in_progress += 1
+        try:
+            reply = _Serializing(context).write if method.server_streaming else keep
+            await operation.run(requests(received), context, reply)
+        except (Exception, asyncio.CancelledError) as error:
+            await abort(context, meter.failed(began, error, context))
+        finally:
+            door.calls_in_progress -= 1
+        meter.succeeded(began)
+        return only
+
+    return handle
+
+
+async def abort(context: RpcContext, refusal: Refusal) -> NoReturn:
+    code, encoded = grpc.StatusCode[refusal.code], refusal.message.encode(errors="replace")
+    message = encoded[:_MESSAGE_BYTES].decode(errors="ignore") + ("..." if len(encoded) > _MESSAGE_BYTES else "")
+    request_id, detail = logs.request_id.get(), any_pb2.Any()
+    detail.Pack(
+        error_details_pb2.ErrorInfo(reason=refusal.reason, domain="betahat", metadata={"request_id": request_id})
+    )
+    status = status_pb2.Status(code=code.value[0], message=message, details=[detail]).SerializeToString()
+    trailers = (("grpc-status-details-bin", status), ("betahat-reason", refusal.reason), ("x-request-id", request_id))
+    await context.abort(code, message, trailers)
