@@ -1,0 +1,148 @@
+"""What the discriminants share: priors, Bayes' rule, and the parts of a report that describe the classes."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from betahat.errors import suggestion
+from betahat.numerics.blocks import EXACT_BATCH_ROWS, row_products
+from betahat.plugin import (
+    ClassParams,
+    Estimator,
+    Indices,
+    Mask,
+    Matrix,
+    Refusal,
+    Report,
+    Response,
+    Table,
+    Training,
+    Vector,
+    listed,
+    quoted,
+)
+from betahat_plugins.discriminant.scatter import Scatter
+
+# Up to this squared distance from the origin, scores that are linear about it keep ten decimals.
+_NEAR = 1e6
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class PriorParams(ClassParams):
+    priors: dict[str, Share] | None = Field(
+        default=None, description="Each class's probability before a row is seen; by default, its share of the rows."
+    )
+
+
+P = TypeVar("P", bound=PriorParams)
+
+
+class Discriminant(Estimator[P]):
+    def response(self, params: P) -> Response:
+        return Response.CLASSES
+
+
+def priors_of(training: Training, params: PriorParams, totals: Vector) -> Vector:
+    """`totals` is each class's weight."""
+    if params.priors is None:
+        return np.asarray(totals / totals.sum())
+    for name in params.priors:
+        if name not in training.classes:
+            raise Refusal(
+                "INVALID_PARAMETER",
+                f"`priors` names {quoted(name)}{suggestion(name, training.classes)}; "
+                f"the classes are {listed(training.classes)}",
+            )
+    if missing := [name for name in training.classes if name not in params.priors]:
+        raise Refusal("INVALID_PARAMETER", f"`priors` leaves out {listed(missing)}; give every class one")
+    priors = np.array([params.priors[name] for name in training.classes])
+    if abs(priors.sum() - 1) > 1e-5:
+        raise Refusal("INVALID_PARAMETER", f"`priors` sum to {priors.sum():.6g}, but must sum to 1")
+    return np.asarray(priors / priors.sum())
+
+
+def log_priors(priors: Vector) -> Vector:
+    return np.log(priors, out=np.full(len(priors), -np.inf), where=priors > 0)
+
+
+def posterior(logits: NDArray[Any]) -> NDArray[Any]:
+    """Probabilities along the last axis, from their logarithms less any constant. It may overwrite them."""
+    if logits.shape[-2] > EXACT_BATCH_ROWS:
+        logits = np.asfortranarray(logits)  # NumPy is slow to reduce a short axis that lies innermost
+    logits -= np.maximum.reduce(logits, axis=-1, keepdims=True)
+    np.exp(logits, out=logits)
+    logits /= np.add.reduce(logits, axis=-1, keepdims=True)
+    return logits
+
+
+class Spheres:
+    """Bayes' rule for normal classes of unit covariance. It squares no row, so none is too far away for it."""
+
+    def __init__(self, means: Matrix, priors: Vector) -> None:
+        self._means, self._log_priors = means, log_priors(priors)
+        lengths = np.vecdot(means, means)
+        self._levels, self._far_apart = self._log_priors - lengths / 2, lengths.max() > _NEAR
+
+    @functools.cached_property
+    def _levels_about_each(self) -> Matrix:
+        gaps = np.array([np.square(self._means - mean).sum(axis=1) for mean in self._means])
+        return np.asarray(self._log_priors - gaps / 2)
+
+    def probabilities(self, points: Matrix) -> Matrix:
+        logits = row_products(points, self._means.T) + self._levels
+        if self._far_apart:
+            # A distant class would drown the contest between near ones, so measure again from the likeliest.
+            likeliest = logits.argmax(axis=1)
+            logits = row_products(points - self._means[likeliest], self._means.T) + self._levels_about_each[likeliest]
+        return posterior(logits)
+
+
+def without_each(training: Training, folds: Iterable[Indices]) -> Iterator[Vector]:
+    """The weights with each fold's set to 0 in turn, which leaves its rows out without copying the rest."""
+    for fold in folds:
+        weights = training.weights.copy()
+        weights[fold] = 0.0
+        yield weights
+
+
+def check_varying(scatter: Scatter) -> None:
+    if scatter.counts.max() < 2:
+        raise Refusal("TOO_FEW_ROWS", "every class has one row, so nothing shows how rows vary within a class")
+    if scatter.constant.all():
+        raise Refusal("CONSTANT_COLUMNS", "every column is constant, so nothing tells the classes apart")
+
+
+def separation(names: Sequence[str], separating: Mask, remedy: str) -> Refusal:
+    return Refusal(
+        "SINGULAR",
+        f"some columns differ between the classes and are constant within each: {named(names, separating)}; "
+        f"take out whatever gives the answer away, or else {remedy}",
+    )
+
+
+def notes_on_faults(over: str, grid: Sequence[float], faults: Sequence[Refusal | None]) -> list[str]:
+    """Says why some values of a grid have no model. If none has one, that is a refusal."""
+    failed = [(value, fault) for value, fault in zip(grid, faults, strict=True) if fault]
+    if len(failed) == len(grid):
+        raise failed[0][1]
+    values = ", ".join(f"{value:g}" for value, _ in failed)
+    return [f"There is no model where {quoted(over)} is {values}, since {failed[0][1]}."] if failed else []
+
+
+def named(names: Sequence[str], chosen: Mask) -> str:
+    return listed(names[place] for place in np.flatnonzero(chosen).tolist())
+
+
+def by_class(training: Training, heading: str, values: Matrix) -> Table:
+    return {f"{heading}[{name}]": row for name, row in zip(training.classes, values, strict=True)}
+
+
+def describe(training: Training, names: Sequence[str], priors: Vector, means: Matrix, constant: Mask) -> Report:
+    classes: Table = {"class": training.classes, "n": np.bincount(training.response), "prior": priors}
+    tables = {"classes": classes, "means": {"term": names, **by_class(training, "mean", means)}}
+    return Report({}, tables, [f"Constant, and so left out: {named(names, constant)}."] if constant.any() else [])

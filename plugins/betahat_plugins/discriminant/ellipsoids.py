@@ -1,0 +1,155 @@
+"""Each class's own covariance, decomposed once for every pooling or for every shrinkage."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.numerics.blocks import map_blocks, row_products
+from betahat.numerics.least_squares import ALIAS_TOLERANCE
+from betahat.plugin import Indices, Matrix, Refusal, Training, Vector, listed, quoted
+from betahat_plugins.discriminant.classes import check_varying, named, separation
+from betahat_plugins.discriminant.pooled import inverse, involved
+from betahat_plugins.discriminant.scatter import Sample, Scatter
+
+
+class Ellipsoid(NamedTuple):
+    """One class's normal density under several covariances that have the same axes."""
+
+    centre: Vector
+    rest: Vector  # what rounding kept out of the centre
+    scale: Vector
+    axes: Matrix  # of the scaled columns
+    precisions: Matrix  # by axis and model
+    # Where the axes are too few to span the columns, they are orthonormal, and this is the precision across them.
+    across: Vector | None
+    levels: Vector  # the log density at the mean
+
+    def log_densities(self, matrix: Matrix) -> Matrix:
+        """By row and model."""
+        points = matrix - self.centre
+        points -= self.rest
+        points *= self.scale
+        along = row_products(points, self.axes)
+        distances = row_products(along * along, self.precisions)
+        if self.across is not None:
+            points -= row_products(along, self.axes.T)
+            distances += np.vecdot(points, points)[:, None] * self.across
+        return np.asarray(self.levels - distances / 2)
+
+
+class Shapes(NamedTuple):
+    """A class's models, and for each why it is singular, or None."""
+
+    ellipsoid: Ellipsoid | None
+    causes: Sequence[str | None]
+
+
+class Covariances:
+    def __init__(self, training: Training) -> None:
+        self._training, (rows, columns), classes = training, training.matrix.shape, len(training.classes)
+        training.reserve(8 * columns * (rows + (3 * classes + 12) * min(rows, columns)))
+        self._classes, self._factors = list[Scatter](), list[Matrix]()
+        weights = training.weights / training.weights.max()
+        order = training.response.astype(np.int16).argsort(kind="stable")  # as so short a type, in linear time
+        for members in np.split(order, np.cumsum(np.bincount(training.response))[:-1]):
+            scatter, factor = _one_class(training.matrix, members, weights[members])
+            self._classes.append(scatter)
+            self._factors.append(factor)
+        self.scatter = scatter = Scatter.joined(self._classes)
+        check_varying(scatter)
+        if scatter.separating.any():
+            raise separation(training.column_names, scatter.separating, "use `fda` with a `penalty`")
+        self._used = ~scatter.constant
+        self._columns = np.count_nonzero(self._used)
+
+    @functools.cached_property
+    def _pooled(self) -> Matrix:
+        shares = np.sqrt(self.scatter.freedom / self.scatter.freedom.sum())
+        stacked = np.vstack([share * factor for share, factor in zip(shares, self._factors, strict=True)])
+        return np.asarray(np.linalg.qr(stacked, mode="r")) if len(stacked) > stacked.shape[1] else stacked
+
+    @property
+    def is_wide(self) -> bool:
+        return bool(self._columns > len(self._pooled))
+
+    def along_shrinkage(self, code: int, pooling: float, grid: Vector) -> Shapes:
+        own, names, count = self._classes[code], self._training.column_names, self.scatter.counts[code]
+        if count == 1 and pooling < 1:
+            return Shapes(None, ["it has one row; merge it into another class, or set `pooling` to 1"] * len(grid))
+        factor, rounding = self._factors[code], own.rounding
+        if pooling:
+            factor = np.vstack([np.sqrt(1 - pooling) * factor, np.sqrt(pooling) * self._pooled])
+            rounding = rounding + np.sqrt(pooling) * self.scatter.rounding
+        spread = np.linalg.norm(factor, axis=0) * self._used
+        if (flat := self._used & (spread == 0)).any():
+            return Shapes(None, [f"it never varies in {named(names, flat)}; raise `pooling`"] * len(grid))
+
+        scale = inverse(spread)
+        used_axes, deviations, _ = np.linalg.svd((factor * scale)[:, self._used].T, full_matrices=False)
+        axes = np.zeros((len(scale), len(deviations)))
+        axes[self._used] = used_axes
+        variances = np.outer(deviations**2, 1 - grid) + grid
+        flat_axes = variances <= ((ALIAS_TOLERANCE + rounding * scale) ** 2 @ axes**2)[:, None]
+        others = self._columns - len(deviations)
+        singular = flat_axes.any(axis=0) | (others > 0) & (grid <= ALIAS_TOLERANCE**2)
+
+        remedy = "raise `shrinkage`" if pooling else "raise `pooling` or `shrinkage`"
+        if self._columns > (np.sum(self.scatter.counts - 1) if pooling else count - 1):
+            rows = "the rows" if pooling else f"its {count:,} rows"
+            cause = f"{rows} are too few for {self._columns:,} columns; {remedy}"
+        else:
+            cause = f"{named(names, involved(axes[:, flat_axes.any(axis=1)]))} are collinear in it; {remedy}"
+        variances[:, singular], across = np.nan, np.where(singular, np.nan, grid)
+        levels = np.log(scale[self._used]).sum() - np.log(variances).sum(axis=0) / 2
+        if others:
+            levels -= others * np.log(across) / 2
+        ellipsoid = Ellipsoid(
+            own.centre, own.means[0], scale, axes, 1 / variances, 1 / across if others else None, levels
+        )
+        return Shapes(ellipsoid, [cause if one else None for one in singular])
+
+    def along_pooling(self, shrinkage: float, grid: Vector) -> list[Shapes]:
+        """Shrinking commutes with pooling, so where the shrunken pooled covariance is I, a class's axes stay put."""
+        shrinkages = np.array([shrinkage])
+        pooled, (cause,) = self.along_shrinkage(0, 1.0, shrinkages)
+        if pooled is None or cause:
+            return [Shapes(None, [cause] * len(grid))] * len(self._classes)
+        whitening, found = pooled.axes * np.sqrt(pooled.precisions.T), []
+        for code, (own, factor) in enumerate(zip(self._classes, self._factors, strict=True)):
+            shrunken = np.vstack([np.sqrt(1 - shrinkage) * factor, np.diag(np.sqrt(shrinkage) * own.spread)])
+            _, deviations, turn = np.linalg.svd(shrunken * pooled.scale @ whitening, full_matrices=False)
+            variances = np.outer(deviations**2, 1 - grid) + grid
+            (cause,) = self.along_shrinkage(code, 0.0, shrinkages).causes
+            singular = (grid < 1 if own.counts[0] == 1 else grid <= ALIAS_TOLERANCE**2) & bool(cause)
+            variances[:, singular] = np.nan
+            levels = pooled.levels - np.log(variances).sum(axis=0) / 2
+            ellipsoid = Ellipsoid(
+                own.centre, own.means[0], pooled.scale, whitening @ turn.T, 1 / variances, None, levels
+            )
+            found.append(Shapes(ellipsoid, [cause if one else None for one in singular]))
+        return found
+
+    def faults(self, shapes: Sequence[Shapes]) -> list[Refusal | None]:
+        """For each model, a refusal that names every singular class, and the first one's cause."""
+
+        def fault(causes: Sequence[str | None]) -> Refusal | None:
+            singular = {name: cause for name, cause in zip(self._training.classes, causes, strict=True) if cause}
+            if not singular:
+                return None
+            first, *others = singular
+            also = f" (as have {listed(others)})" if others else ""
+            return Refusal("SINGULAR", f"the class {quoted(first)} has a singular covariance{also}: {singular[first]}")
+
+        return list(map(fault, zip(*(one.causes for one in shapes), strict=True)))
+
+
+def _one_class(matrix: Matrix, members: Indices, weights: Vector) -> tuple[Scatter, Matrix]:
+    """Its scatter, and a factor of its covariance."""
+    rows, columns = len(members), matrix.shape[1]
+    gathered = np.empty((columns, rows))
+    # Any mode but the default writes straight to `out`.
+    map_blocks(lambda run: matrix.T[run].take(members, axis=1, out=gathered[run], mode="clip"), columns, rows)
+    sample = Sample(gathered.T, np.zeros(rows, np.int32), weights, products=rows > columns)
+    return sample.scatter, sample.factor()
