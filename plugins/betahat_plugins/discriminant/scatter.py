@@ -103,7 +103,7 @@ class Sample:
 
 def _freedom(codes: Codes, weights: Vector, counts: Indices) -> Vector:
     if np.all((weights == 0) | (weights == 1)):
-        return counts - 1.0
+        return np.asarray(counts - 1, float)
     by_class = np.split(weights[codes.argsort(kind="stable")], np.cumsum(np.bincount(codes))[:-1])
     # This is Σw - Σw²/Σw, without its cancellation where one row has nearly all the weight.
     return np.array([2 * (one[1:] / one.sum()) @ np.cumsum(one[:-1]) for one in by_class])
