@@ -46,11 +46,11 @@ class Mixture:
 
 
 def fit_and_predict(client, estimator, training, formula, params, *tables):
-    """The version's report, then its answers for each table. Nothing stays on the server."""
+    """The answers for each table. Nothing stays on the server."""
     name = f"neighbors-{uuid.uuid4().hex[:8]}"
     version = client.fit(name, estimator, training, formula, params=params)
     try:
-        return version, *(client.predict(version.ref, table) for table in tables)
+        return [client.predict(version.ref, table) for table in tables]
     finally:
         client.delete_model(name)
 
@@ -62,22 +62,22 @@ def losses(client, training, test, formula, ks):
 
 def draw_boundaries(client, panels, mixture, training, test):
     """Returns each rule's test error."""
-    low, high = training["x"].min() - 0.3, training["x"].max() + 0.3
-    ticks, errors = np.linspace(low, high, 400), {}
-    plane = np.stack(np.meshgrid(ticks, ticks), axis=2).reshape(-1, 2)
-    truth = mixture.chance_of_orange(plane).reshape(len(ticks), -1)
+    low, high = training["x"].min(axis=0) - 0.2, training["x"].max(axis=0) + 0.2
+    mesh, errors = np.meshgrid(*np.linspace(low, high, 400).T), {}
+    plane = np.stack(mesh, axis=2).reshape(-1, 2)
+    truth = mixture.chance_of_orange(plane).reshape(mesh[0].shape)
     colours = np.where(training["colour"] == "orange", ORANGE, BLUE)
     for axes, (title, (estimator, params)) in zip(panels, RULES.items(), strict=True):
-        _, on_plane, on_test = fit_and_predict(client, estimator, training, "colour ~ x", params, {"x": plane}, test)
+        on_plane, on_test = fit_and_predict(client, estimator, training, "colour ~ x", params, {"x": plane}, test)
         errors[title] = np.mean(on_test["label"] != test["colour"])
         is_orange = (on_plane["label"] == "orange").reshape(truth.shape) * 1.0
-        axes.contourf(ticks, ticks, is_orange, [-1, 0.5, 2], cmap=ListedColormap([BLUE, ORANGE]), alpha=0.12)
-        axes.contour(ticks, ticks, is_orange, [0.5], colors="black", linewidths=1.2)
-        axes.contour(ticks, ticks, truth, [0.5], colors=PURPLE, linewidths=1.2, linestyles="dashed")
+        axes.contourf(*mesh, is_orange, [-1, 0.5, 2], cmap=ListedColormap([BLUE, ORANGE]), alpha=0.12)
+        axes.contour(*mesh, is_orange, [0.5], colors="black", linewidths=1.2)
+        axes.contour(*mesh, truth, [0.5], colors=PURPLE, linewidths=1.2, linestyles="dashed")
         axes.scatter(*training["x"].T, s=18, facecolors="none", edgecolors=colours, linewidths=1.1)
         axes.set(title=title, xlabel=f"test error {errors[title]:.1%}", xticks=[], yticks=[])
     lines = [Line2D([], [], color="black", linewidth=1.2), Line2D([], [], color=PURPLE, linewidth=1.2, linestyle="--")]
-    panels[0].legend(lines, ["fitted boundary", "Bayes boundary"], loc="lower left", framealpha=0.9, edgecolor="none")
+    panels[0].legend(lines, ["fitted boundary", "Bayes boundary"], loc="lower right", frameon=False)
     return errors
 
 
@@ -128,7 +128,7 @@ def draw_radii(client, axes, random):
         x, new = random.random((2, CUBE_ROWS, dimension))
         apart, training = np.median(np.linalg.norm(x - new, axis=1)), {"x": x, "y": x[:, 0]}
         for k, found in shares.items():
-            _, answers = fit_and_predict(client, "knn", training, "y ~ x", {"k": k, "scale": False}, {"x": new})
+            (answers,) = fit_and_predict(client, "knn", training, "y ~ x", {"k": k, "scale": False}, {"x": new})
             found.append(np.median(answers["radius"]) / apart)
     for (k, found), colour in zip(shares.items(), (ORANGE, "black", BLUE), strict=True):
         axes.plot(DIMENSIONS, found, "o-", color=colour, markersize=4, label=f"k = {k}")
@@ -147,24 +147,24 @@ def main():
     if arguments.trials < 1:
         parser.error("there must be at least one trial")
 
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(21)
     mixture = Mixture(random)
     training, test = mixture.draw(ROWS), mixture.draw(TEST_ROWS)
     chance = mixture.chance_of_orange(test["x"])
     bayes_rate = np.minimum(chance, 1 - chance).mean()
 
     figure = Figure(figsize=(13, 9), layout="constrained")
-    maps, curves = figure.subplots(2, 3)
+    maps, curves = figure.subplots(2, 3, gridspec_kw={"hspace": 0.06, "wspace": 0.04})
     with Client(arguments.address) as client:
         errors = draw_boundaries(client, maps, mixture, training, test)
         draw_errors(client, curves[0], training, test, bayes_rate, errors["Linear regression"])
         measured, summed = draw_error_parts(client, curves[1], random, arguments.trials)
         shares = draw_radii(client, curves[2], random)
-    for axes in curves:
+    for axes, corner in zip(curves, ("lower left", "upper left", "lower right"), strict=True):
         axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.set_ylim(bottom=0)
-        axes.legend(frameon=False)
+        axes.legend(loc=corner, frameon=False)
     figure.savefig(arguments.output, dpi=150)
 
     print(f"Bayes rate: {bayes_rate:.1%}")

@@ -31,3 +31,13 @@ def test_ridge_steadies_a_correlated_coefficient(server, tmp_path):
     # A variance from 80 trials has a standard error of 16%.
     assert 0.55 < least_squares / 53 < 1.45
     assert 0.55 < ridge / 4.4 < 1.45
+
+
+def test_neighbours_approach_the_bayes_rate_and_their_error_adds_up(server, tmp_path):
+    numbers = run_example(server, tmp_path, "neighbors.py", "--trials", "10")
+    bayes, linear, fifteen, one, measured, summed, radius_in_2, radius_in_100 = numbers
+    assert bayes < fifteen < bayes + 3 < min(linear, one)
+    assert abs(measured / summed - 1) < 0.05
+    # In a square, a disc that holds 1.5% has the radius 0.069, and two points are typically 0.512 apart.
+    assert 12 <= radius_in_2 <= 16
+    assert radius_in_100 > 80

@@ -21,6 +21,8 @@ _TILE_CELLS = 1 << 18
 _STAGE_GROWTH = 4
 # In more columns, 32-bit products are too blurred to be worth trying.
 _SINGLE_COLUMNS = 1000
+# Generous allowances: for a tree's running distance, which is rounded at each level, and for squares that underflow.
+_TREE_DEPTH, _UNDERFLOW = 10_000, 1e-150
 
 
 class Screen(ABC):
@@ -35,15 +37,17 @@ class Screen(ABC):
         """That many points for each query's coordinates. `precise` asks for the least rounding."""
 
     def _covers_by_distance(self, queries: Matrix, cutoff: Scores) -> Covers:
-        """For distances taken between coordinates. A point within r of q is no longer than |q| + r."""
-        rounding, lengths = (queries.shape[1] + 1000) * EPSILON, self._space.lengths(queries)
-        return lambda radius: cutoff > radius + rounding * (2 * lengths + radius) + 1e-150
+        """For distances taken between coordinates."""
+        lengths, additions = self._space.lengths(queries), queries.shape[1] + _TREE_DEPTH
+        # Coordinates are rounded by their size, and a point within r of q is no longer than |q| + r. Sums are rounded
+        # by theirs.
+        return lambda radius: cutoff > radius + 2 * EPSILON * (2 * lengths + additions * radius) + _UNDERFLOW
 
 
 def make_screen(space: Space) -> Screen:
     """A tree's work doubles with each column, and a scan's with the points."""
     points, columns = space.points.shape
-    if columns <= max(5, np.log2(points) - (9 if space.is_euclidean else 7)):
+    if columns <= max(5, np.log2(points) - 9) + (1 if space.is_euclidean else 0):
         return _Tree(space)
     return _Products(space) if space.is_euclidean else _Differences(space)
 
@@ -104,9 +108,10 @@ class _Products(Screen):
         squares, limits = np.vecdot(queries, queries), np.finfo(left.dtype)
 
         def covers(radius: Vector) -> Mask:
-            # However it is summed, a score is off by under (columns + 8) ε (|q| + |x|)², and by what underflows.
-            # A point x within r of q is no longer than |q| + r.
-            error = (columns + 8) * (limits.eps * (2 * np.sqrt(squares) + radius) ** 2 + 8 * limits.tiny)
+            # However it is summed, a score is off by under (columns + 8) ε (|q| + |x|)², and by what underflows. The
+            # steps in 64 bits add their own ε. A point x within r of q is no longer than |q| + r.
+            spans = 2 * np.sqrt(squares) + radius
+            error = (columns + 8) * ((float(limits.eps) + EPSILON) * spans**2 + 8 * float(limits.tiny))
             return np.asarray(cutoff + squares > radius**2 + error)
 
         return points, covers
