@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from betahat.design.frame import Frame, Layout, Texts, as_slice, recode
-from betahat.design.levels import NUMBER, group_digest, number_level, numbers_as_texts
+from betahat.design.levels import NUMBER, group_digest, keyed_digests, number_level, numbers_as_texts
 from betahat.design.recipe import Category, Inputs
 from betahat.design.verdicts import REFUSED, Verdicts
 from betahat.errors import Refusal, listed, quoted
@@ -21,6 +21,8 @@ class LevelLookup:
         self.category = category
         self._of_text = {level: code for code, level in enumerate(category.levels)}
         self._of_number: dict[str, int] = {}
+        if category.is_group:
+            return
         for code, level in enumerate(category.levels):
             if NUMBER.fullmatch(level):
                 number = number_level(float(level))
@@ -31,7 +33,8 @@ class LevelLookup:
 
     def codes(self, levels: Sequence[str], were_numbers: bool) -> list[int]:
         if self.category.is_group:
-            levels, were_numbers = [group_digest(self.category.name, level) for level in levels], False
+            digests = (group_digest(self.category.name, level) for level in levels)
+            levels, were_numbers = keyed_digests(self.category.key, digests), False
         known = self._of_number if were_numbers else self._of_text
         return [known.get(level, _UNSEEN) for level in levels]
 

@@ -1,7 +1,7 @@
 """From a formula and training rows to a frozen recipe."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from betahat.design import response
 from betahat.design.encoding import Encoder, pair_codes
 from betahat.design.formula import Call, Node, label, literal, parse
 from betahat.design.frame import Frame, Layout
-from betahat.design.levels import check_is_categorical
+from betahat.design.levels import check_is_categorical, derive_key, keyed_digests, used_levels
 from betahat.design.recipe import GroupTerm, Inputs, Outcome, Recipe, SmoothTerm
 from betahat.design.sample import Gathered, Sample
 from betahat.design.terms import Expander, Expansion, invalid
@@ -98,6 +98,9 @@ def learn(
 
     variables = variables_of(names)
     design = variables.design(expansion, one_hot=estimator.traits.coding == "one_hot")
+    if expansion.groupings:
+        request = [formula, estimator.name, params.model_dump_json()]
+        _key_groups(expansion, variables, request, [values, sample.weights])
     recipe = Recipe(
         Inputs(
             names,
@@ -173,6 +176,18 @@ def _smooth(call: Call, variables: Variables) -> SmoothTerm:
         None if by is None else label(by),
         None if by is None else variables.indicators(by, first=0) or variables.single(by),
     )
+
+
+def _key_groups(expansion: Expansion, variables: Variables, request: list[str], arrays: list[NDArray[Any]]) -> None:
+    """Puts the groups in the order of their keyed digests, so that their order tells nothing of them either."""
+    places = {variables.category(name, is_group=True) for group, _ in expansion.groupings for name in group}
+    levels = [level for category in variables.categories for level in category.levels]
+    key = derive_key([*request, *levels], [*arrays, variables.gathered.values, *variables.codes])
+    for place in places:
+        category = variables.categories[place]
+        digests = keyed_digests(key, category.levels)
+        digests, variables.codes[place] = used_levels(digests, variables.codes[place], keep_order=False)
+        variables.categories[place] = replace(category, levels=digests, key=key)
 
 
 def _grouping(group: tuple[str, ...], effects: Expansion, variables: Variables) -> GroupTerm:

@@ -3,9 +3,11 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from betahat.design.frame import Texts, recode
 from betahat.errors import Refusal, quoted
@@ -32,6 +34,22 @@ def numbers_as_texts(values: Vector) -> Texts:
 def group_digest(column: str, level: str) -> str:
     """Stands for a subject's id, so that a version does not hold it in the clear."""
     return hashlib.sha256(f"{len(column)}:{column}{level}".encode()).hexdigest()[:32]
+
+
+def keyed_digests(key: str, digests: Iterable[str]) -> list[str]:
+    """The form in which a version holds them, so that one subject looks different in every version."""
+    if not key:
+        return list(digests)
+    secret = bytes.fromhex(key)
+    return [hashlib.blake2s(digest.encode(), digest_size=16, key=secret).hexdigest() for digest in digests]
+
+
+def derive_key(texts: Iterable[str], arrays: Iterable[NDArray[Any]]) -> str:
+    """A key made from a fit's request and rows. A random one would give the same fit another digest each time."""
+    digest = hashlib.sha256("\0".join(texts).encode())
+    for array in arrays:
+        digest.update(array.ravel(order="F").data)
+    return digest.hexdigest()[:32]
 
 
 def used_levels(levels: Sequence[str], codes: Codes, keep_order: bool) -> tuple[list[str], Codes]:

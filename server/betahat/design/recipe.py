@@ -14,6 +14,7 @@ class Category:
     levels: list[str]
     # A grouping column: its levels are kept as digests, and a new one is not an error.
     is_group: bool = False
+    key: str = ""  # of those digests; empty in a version stored before they had one
 
 
 @dataclass(frozen=True)
