@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.numerics.arrays import EPSILON
+from betahat.numerics.blocks import map_blocks
 from betahat.plugin import Indices, Mask, Matrix, Vector
 from betahat_plugins.projection.cloud import Cloud
 
@@ -41,7 +42,8 @@ class Subsets(NamedTuple):
         totals = kept @ roots**2
 
         def centred(values: Matrix) -> tuple[Matrix, Matrix, bool]:
-            shifts, squares = (kept * roots) @ values / totals[:, None], kept @ values**2
+            shifts = (kept * roots) @ values / totals[:, None]
+            squares = np.hstack(map_blocks(lambda run: kept @ values[:, run] ** 2, values.shape[1], cloud.rows))
             about_centre = squares - totals[:, None] * shifts**2
             lost = (about_centre <= 1e-4 * squares) & values.any(axis=0)
             return shifts, about_centre, not lost.any()

@@ -47,13 +47,7 @@ class Lars(LinearEstimator[LarsParams]):
         path = _path(training, params)
         fit = path.sweep(np.array([params.fraction])).fit(training)
         fit.report.stats["fraction"] = params.fraction
-        fit.report.notes += path.problem.notes(training)
-        if not path.complete:
-            fit.report.notes.append("The columns are nearly collinear, so the path ends short of least squares.")
-        if 0 < path.fractions[-1] < 1:
-            fit.report.notes.append(
-                f"‖b‖₁ peaks before the path ends, so the end is at `fraction` {float(path.fractions[-1])!r}, not 1."
-            )
+        fit.report.notes += path.notes
         return fit
 
 
@@ -63,9 +57,14 @@ class _Path:
 
         self.problem, self._ridge, self._lasso = reduce(training), params.ridge, params.method == "lasso"
         solved = _augmented(training, self.problem, params.ridge) if params.ridge else self.problem
-        self._used, self._knots, self.complete = follow(training, solved, self._lasso)
+        self._used, self._knots, complete = follow(training, solved, self._lasso)
         self._norms = np.abs(self._knots).sum(axis=1)
         self.fractions: Vector = self._norms / (self._norms.max() or 1.0)
+        self.notes = self.problem.notes(training)
+        if not complete:
+            self.notes.append("The columns are nearly collinear, so the path ends short of least squares.")
+        if 0 < (end := float(self.fractions[-1])) < 1:
+            self.notes.append(f"‖b‖₁ peaks before the path ends, so the end is at `fraction` {end!r}, not 1.")
 
     def sweep(self, fractions: Vector) -> LinearSweep:
         slopes = self._slopes_at(fractions)
@@ -78,7 +77,8 @@ class _Path:
                 "raise `ridge`, or lower `fraction`",
             )
         df = np.count_nonzero(slopes, axis=1).astype(float)
-        return self.problem.sweep(self._used, slopes, {"df": df, "rss": rss, "l1_penalty": penalty, "gap": gap})
+        columns = {"df": df, "rss": rss, "l1_penalty": penalty, "gap": gap}
+        return replace(self.problem.sweep(self._used, slopes, columns), notes=self.notes)
 
     def _slopes_at(self, fractions: Vector) -> Matrix:
         """The knot with that very fraction, or else the point where the path first reaches it."""

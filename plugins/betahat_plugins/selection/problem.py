@@ -93,8 +93,12 @@ def _without_intercept(stacked: Matrix, weights: Vector) -> Matrix:
         return np.ascontiguousarray(triangle[1:, 1:].T)
     stacked *= np.sqrt(weights)
     unit = np.sqrt(weights / weights.sum())
-    reflected: Matrix = np.outer((stacked @ unit + stacked[:, 0]) / -(1 + unit[0]), unit[1:])
-    reflected += stacked[:, 1:]
+    along = (stacked @ unit + stacked[:, 0]) / -(1 + unit[0])
+    # The result is one number a column shorter, so each run of it lands on columns that were already read.
+    reflected = stacked.ravel()[: count * (rows - 1)].reshape(count, rows - 1)
+    for start in range(0, count, 256):
+        run = slice(start, start + 256)
+        reflected[run] = stacked[run, 1:] + np.outer(along[run], unit[1:])
     return reflected
 
 

@@ -42,7 +42,11 @@ class Subset(LinearEstimator[SubsetParams]):
         from betahat_plugins.selection.search import Search
 
         search = Search.of(training, params.method)
-        return search.sweep(search.of_sizes([int(size) for size in grid]))
+        sweep = search.sweep(search.of_sizes([int(size) for size in grid]))
+        sweep.notes = search.notes()
+        if (largest := sweep.columns["df"].max()) < max(grid):
+            sweep.notes.append(f"Only {largest:,.0f} columns are independent, so each larger `size` gets that model.")
+        return sweep
 
     def fit(self, training: Training, params: SubsetParams) -> Fit:
         from betahat_plugins.selection.search import Search

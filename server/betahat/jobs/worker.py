@@ -14,6 +14,7 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 
 from betahat import logs
+from betahat.design.frame import Frame
 from betahat.errors import Refusal, quoted
 from betahat.jobs.messages import Failure, Progress, Task
 from betahat.jobs.priority import giving_way
@@ -43,7 +44,7 @@ def main(descriptor: int) -> None:
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             task = connection.recv()
-            connection.send(_run(task, [recv_handle(connection) for _ in range(task.tables)], catalogue, connection))
+            _answer(task, [recv_handle(connection) for _ in range(task.tables)], catalogue, connection)
 
 
 def _exit_with_the_server() -> None:
@@ -51,7 +52,19 @@ def _exit_with_the_server() -> None:
     os._exit(0)
 
 
-def _run(task: Task[object], tables: list[int], catalogue: Catalogue, connection: Connection) -> object:
+def _answer(task: Task[object], tables: list[int], catalogue: Catalogue, connection: Connection) -> None:
+    # Unmapping a large table takes milliseconds, so the frames outlive the reply.
+    frames: list[Frame] = []
+    try:
+        connection.send(_run(task, tables, frames, catalogue, connection))
+    finally:
+        for descriptor in tables:
+            os.close(descriptor)
+
+
+def _run(
+    task: Task[object], tables: list[int], frames: list[Frame], catalogue: Catalogue, connection: Connection
+) -> object:
     last, sending = time.monotonic(), threading.Lock()
 
     def progress(stage: str, fraction: float | None) -> None:
@@ -63,8 +76,9 @@ def _run(task: Task[object], tables: list[int], catalogue: Catalogue, connection
 
     try:
         _limit_memory(task.memory)
+        frames += map(map_frame, tables)
         with giving_way():
-            return task.work(list(map(map_frame, tables)), Workspace(catalogue, task.memory, progress))
+            return task.work(frames, Workspace(catalogue, task.memory, progress))
     except Refusal as refusal:
         # A copy, without the traceback that keeps the rows mapped.
         return Failure(Refusal(*refusal.args), {})
@@ -74,9 +88,6 @@ def _run(task: Task[object], tables: list[int], catalogue: Catalogue, connection
     except Exception as error:
         message = f"{quoted(task.estimator)} failed with {type(error).__name__}; the server's log says where"
         return Failure(Refusal("PLUGIN_FAILED", message, "INTERNAL"), logs.describe(error))
-    finally:
-        for descriptor in tables:
-            os.close(descriptor)
 
 
 def _limit_memory(allowance: int) -> None:
