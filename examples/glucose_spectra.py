@@ -77,7 +77,7 @@ def main():
         # A patient's samples are alike, so they are held out together.
         path = client.path("pls", calibration, FORMULA, grid=range(1, 11), folds=10, groups="patient")
         chosen = int(path.stats["one_se"])
-        version = client.fit(name, "pls", calibration, FORMULA, params={"components": chosen})
+        version = client.fit(name, "pls", calibration, FORMULA, params={"components": chosen}, groups="patient")
         try:
             predicted, with_drug = client.predict(version.ref, test), client.predict(version.ref, treated)
             scores = client.evaluate(version.ref, test).stats

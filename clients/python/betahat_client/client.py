@@ -13,14 +13,19 @@ import grpc
 from betahat_client.data import Columns, Data, to_columns
 from betahat_client.errors import BetahatError, invalid
 from betahat_client.requests import (
+    Contract,
     Costs,
     Grid,
     Interval,
     OnInvalid,
+    ValidationMethod,
     chunks,
+    contract_messages,
+    cost_messages,
     grids,
     predict_request,
     predict_requests,
+    resampling,
     spec_fields,
     whole_number,
 )
@@ -79,6 +84,9 @@ class Client:
         groups: str | None = None,
         loss: str | None = None,
         bootstrap: int = 0,
+        contract: Contract = None,
+        validate: ValidationMethod | None = None,
+        resamples: int | None = None,
         seed: int = 0,
         promote: bool = False,
         force: bool = False,
@@ -97,6 +105,8 @@ class Client:
             formula=formula,
             dataset=_name_of(data),
             bootstrap=whole_number("bootstrap", bootstrap),
+            contract=contract_messages(contract),
+            validate=resampling(validate, resamples) if validate else None,
             promote=promote,
             force=force,
             reason=reason,
@@ -129,6 +139,7 @@ class Client:
         folds: int | str | None = None,
         groups: str | None = None,
         loss: str | None = None,
+        costs: Costs = None,
         seed: int = 0,
         on_progress: Callable[[Job], None] | None = None,
         timeout: float | None = LONG,
@@ -140,6 +151,7 @@ class Client:
             dataset=_name_of(data),
             test_dataset=_name_of(test),
             grids=grids(grid, over),
+            costs=cost_messages(costs),
             **spec_fields(params, weights, folds, groups, loss, seed),
         )
         columns, test_columns = _columns_of(data), _columns_of(test)
@@ -151,9 +163,46 @@ class Client:
 
         return Report.of(self._job("Path", requests, on_progress, timeout).report)
 
-    def evaluate(self, ref: str, data: Data | Dataset, *, timeout: float | None = LONG) -> Evaluation:
-        """How well a version predicts rows whose responses are known."""
-        columns, first = _columns_of(data), {"ref": ref, "dataset": _name_of(data)}
+    def validate(
+        self,
+        estimator: str,
+        data: Data | Dataset,
+        formula: str,
+        *,
+        method: ValidationMethod = "cv",
+        resamples: int | None = None,
+        params: Mapping[str, Any] | None = None,
+        weights: str | None = None,
+        folds: int | str | None = None,
+        groups: str | None = None,
+        loss: str | None = None,
+        seed: int = 0,
+        on_progress: Callable[[Job], None] | None = None,
+        timeout: float | None = LONG,
+    ) -> Report:
+        """How well `fit`, with these options, will predict new rows. It repeats all of the fit, and stores nothing."""
+        spec = training.ValidateSpec(
+            estimator=estimator,
+            formula=formula,
+            dataset=_name_of(data),
+            validate=resampling(method, resamples),
+            **spec_fields(params, weights, folds, groups, loss, seed),
+        )
+        requests = functools.partial(chunks, training.ValidateRequest, _columns_of(data), spec=spec)
+        return Report.of(self._job("Validate", requests, on_progress, timeout).report)
+
+    def evaluate(
+        self,
+        ref: str,
+        data: Data | Dataset,
+        *,
+        by: str | None = None,
+        costs: Costs = None,
+        timeout: float | None = LONG,
+    ) -> Evaluation:
+        """How well a version predicts rows whose responses are known, overall and for each value of the column `by`."""
+        columns = _columns_of(data)
+        first = {"ref": ref, "dataset": _name_of(data), "by": by, "costs": cost_messages(costs)}
         whole = self._job("Evaluate", lambda: chunks(training.EvaluateRequest, columns, **first), None, timeout)
         return Evaluation(**vars(Report.of(whole.report)), ref=whole.job.ref)
 
@@ -167,10 +216,13 @@ class Client:
         on_invalid: OnInvalid = "fail",
         costs: Costs = None,
         digest: str | None = None,
+        units: Mapping[str, str] | None = None,
+        contributions: bool = False,
         timeout: float | None = SHORT,
     ) -> Prediction:
         """A row of answers for each row, all from one version. With `digest`, only that version may answer."""
-        options, columns = predict_request(ref, interval, level, on_invalid, costs, digest), to_columns(data)
+        options = predict_request(ref, interval, level, on_invalid, costs, digest, units, contributions)
+        columns = to_columns(data)
 
         def attempt(left: float) -> Prediction:
             requests = predict_requests(options, columns)
@@ -192,10 +244,12 @@ class Client:
         on_invalid: OnInvalid = "fail",
         costs: Costs = None,
         digest: str | None = None,
+        units: Mapping[str, str] | None = None,
+        contributions: bool = False,
         timeout: float | None = None,
     ) -> Iterator[Prediction]:
         """Answers each table in turn over one stream, following promotions. It has no default deadline or retry."""
-        options = predict_request(ref, interval, level, on_invalid, costs, digest)
+        options = predict_request(ref, interval, level, on_invalid, costs, digest, units, contributions)
         if isinstance(tables, Mapping | str) or hasattr(tables, "columns"):
             raise invalid("INVALID_TABLE", "`predict_stream` takes a series of tables; for one table, use `predict`")
         outbox: queue.SimpleQueue[PredictStreamRequest | None] = queue.SimpleQueue()

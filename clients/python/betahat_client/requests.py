@@ -1,5 +1,6 @@
 """Builds the messages that carry rows, cutting large tables into chunks."""
 
+import contextlib
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeVar
@@ -20,10 +21,26 @@ OnInvalid = Literal["fail", "skip"]
 # The loss of each predicted class, for each true class.
 Costs = Mapping[Any, Mapping[Any, float]] | None
 Grid = Sequence[float] | NDArray[Any] | Mapping[str, Sequence[float] | NDArray[Any] | None] | None
-Chunk = TypeVar("Chunk", training.FitRequest, training.PathRequest, training.EvaluateRequest, UploadDatasetRequest)
+# For each column, any of `unit`, `minimum` and `maximum`.
+Contract = Mapping[str, Mapping[str, Any]] | None
+ValidationMethod = Literal["cv", "bootstrap"]
+Chunk = TypeVar(
+    "Chunk",
+    training.FitRequest,
+    training.PathRequest,
+    training.EvaluateRequest,
+    training.ValidateRequest,
+    UploadDatasetRequest,
+)
 
 _INTERVALS = {None: pb.INTERVAL_UNSPECIFIED, "confidence": pb.INTERVAL_CONFIDENCE, "prediction": pb.INTERVAL_PREDICTION}
 _ON_INVALID = {"fail": pb.ON_INVALID_UNSPECIFIED, "skip": pb.ON_INVALID_SKIP}
+_SHAPES = {
+    "contract": "{'glucose': {'unit': 'mg/dL', 'minimum': 20, 'maximum': 800}}",
+    "costs": "{'true class': {'predicted class': 5}}",
+    "units": "{'glucose': 'mg/dL'}",
+    "validate": "'cv' or 'bootstrap'",
+}
 
 
 def chunks(kind: Callable[..., Chunk], columns: Columns, **first: Any) -> Iterator[Chunk]:
@@ -35,20 +52,55 @@ def chunks(kind: Callable[..., Chunk], columns: Columns, **first: Any) -> Iterat
 
 
 def predict_request(
-    ref: str, interval: Interval, level: float, on_invalid: OnInvalid, costs: Costs, digest: str | None
+    ref: str,
+    interval: Interval,
+    level: float,
+    on_invalid: OnInvalid,
+    costs: Costs,
+    digest: str | None,
+    units: Mapping[str, str] | None,
+    contributions: bool,
 ) -> pb.PredictRequest:
     """All but the rows."""
     if interval not in _INTERVALS:
         raise invalid("INVALID_OPTION", f"`interval` is {interval!r}, but must be 'confidence', 'prediction' or None")
     if on_invalid not in _ON_INVALID:
         raise invalid("INVALID_OPTION", f"`on_invalid` is {on_invalid!r}, but must be 'fail' or 'skip'")
-    request = pb.PredictRequest(model=ref, on_invalid=_ON_INVALID[on_invalid], expected_digest=digest or "")
+    with _checking("units"):
+        request = pb.PredictRequest(units=units)
+    request.model, request.on_invalid, request.expected_digest = ref, _ON_INVALID[on_invalid], digest or ""
+    request.contributions = bool(contributions)
     if interval:
         request.interval, request.level = _INTERVALS[interval], level
-    for truth, losses in (costs or {}).items():
-        for predicted, cost in losses.items():
-            request.costs.add(truth=level_text(truth) or "", predicted=level_text(predicted) or "", cost=cost)
+    request.costs.extend(cost_messages(costs))
     return request
+
+
+def cost_messages(costs: Costs) -> list[pb.Cost]:
+    with _checking("costs"):
+        return [
+            pb.Cost(truth=level_text(truth) or "", predicted=level_text(predicted) or "", cost=cost)
+            for truth, losses in (costs or {}).items()
+            for predicted, cost in losses.items()
+        ]
+
+
+def contract_messages(contract: Contract) -> dict[str, training.Declared]:
+    with _checking("contract"):
+        return {name: training.Declared(**declared) for name, declared in (contract or {}).items()}
+
+
+def resampling(method: ValidationMethod, resamples: int | None) -> training.Resampling:
+    with _checking("validate"):
+        return training.Resampling(method=method, resamples=whole_number("resamples", resamples or 0))
+
+
+@contextlib.contextmanager
+def _checking(option: str) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, TypeError, ValueError):
+        raise invalid("INVALID_OPTION", f"`{option}` must look like {_SHAPES[option]}") from None
 
 
 def predict_requests(first: pb.PredictRequest, columns: Columns) -> Iterator[pb.PredictRequest]:

@@ -63,11 +63,16 @@ class Input:
     minimum: float | None
     maximum: float | None
     axis: list[float]
+    unit: str | None
+    plausible_minimum: float | None
+    plausible_maximum: float | None
 
     @classmethod
     def of(cls, message: registry_pb2.Input) -> Self:
-        low, high = (message.minimum, message.maximum) if message.HasField("minimum") else (None, None)
-        return cls(message.name, message.width, message.levels[:], low, high, message.axis[:])
+        given = {field.name: value for field, value in message.ListFields()}
+        optional = ("minimum", "maximum", "unit", "plausible_minimum", "plausible_maximum")
+        fields: dict[str, Any] = {name: given.get(name) for name in optional}
+        return cls(message.name, message.width, message.levels[:], axis=message.axis[:], **fields)
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,8 @@ class Version(VersionSummary):
     seed: int
     data_digest: str = field(repr=False)
     inputs: list[Input] = field(repr=False)
+    response: str | None
+    response_unit: str | None
     classes: list[str]
     event: str | None
     intervals: list[str]
@@ -114,6 +121,8 @@ class Version(VersionSummary):
             seed=details.seed,
             data_digest=details.data_digest,
             inputs=list(map(Input.of, details.inputs)),
+            response=details.response or None,
+            response_unit=details.response_unit or None,
             classes=details.classes[:],
             event=details.event or None,
             intervals=details.intervals[:],

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from betahat.numerics.columns import Moments
-from betahat.plugin import Estimator, Fit, Indices, Prediction, Rows, State, Training, Traits
+from betahat.plugin import Contributions, Estimator, Fit, Indices, Prediction, Rows, State, Training, Traits
 from betahat.plugin.linear import LinearModel, LinearSweep
 from betahat_plugins.projection.cloud import Cloud, ScaleParams, check_components, cloud_of, most_components
 from betahat_plugins.projection.partial import Components, Subsets, partial_least_squares
@@ -77,6 +77,9 @@ class ComponentRegression(Estimator[ComponentParams]):
     def predict(self, model: tuple[LinearModel, State], rows: Rows) -> Prediction:
         linear, projector = model
         return Prediction(linear.predict(rows) | project(projector, rows.matrix)[1])
+
+    def contributions(self, model: tuple[LinearModel, State], rows: Rows) -> Contributions | None:
+        return model[0].contributions(rows)
 
     def _components(self, training: Training, params: ComponentParams, count: int) -> tuple[Cloud, Components]:
         cloud, key = _shared_cloud(training, params), f"{self.name} components {params.scale}"

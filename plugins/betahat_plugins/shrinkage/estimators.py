@@ -150,16 +150,6 @@ def _require_every_class(training: Training) -> None:
 
 def _unpenalized(training: Training, names: Sequence[str]) -> Mask:
     chosen = np.zeros(len(training.column_names), bool)
-    if not names:
-        return chosen
-    known = {name: range(place, place + 1) for place, name in enumerate(training.column_names)}
-    known |= {term.name: term.columns for term in training.terms}
     for name in names:
-        if name not in known:
-            raise Refusal(
-                "INVALID_PARAMETER",
-                f"`unpenalized` names {quoted(name)}, which is not a term of the formula; "
-                f"it has {listed([term.name for term in training.terms]) or 'none'}",
-            )
-        chosen[known[name]] = True
+        chosen[training.columns_named(name, "unpenalized")] = True
     return chosen

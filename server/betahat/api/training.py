@@ -2,16 +2,14 @@
 
 import contextlib
 import inspect
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any
 
-from google.protobuf import json_format
-
-from betahat.api.calls import Context, author
+from betahat.api.calls import Context, M, author
+from betahat.api.specs import read_costs, read_fit_spec, read_resampling, read_spec
 from betahat.api.tables import Chunk, incoming, report_parts
 from betahat.api.versions import version_parts
 from betahat.errors import Refusal
-from betahat.modeling.manifest import FitSpec
 from betahat.plugin import Estimator
 from betahat.plugin.contract import Method
 from betahat.service.intake import Incoming
@@ -40,7 +38,7 @@ class Training:
             raise Refusal("INVALID_MESSAGE", "a fit's first message must hold its `spec`")
         job = await self._training.fit(
             FitOrder(
-                _spec(spec, spec.bootstrap),
+                read_fit_spec(spec),
                 NewVersion(spec.model, spec.promote, spec.force, author(context, spec.reason)),
                 await _data(spec.dataset, first, requests),
                 spec.request_id,
@@ -77,27 +75,33 @@ class Training:
             if first_of_test:
                 raise Refusal("INVALID_MESSAGE", "training rows came after the test rows")
 
-        job = await self._training.path(_spec(spec), grids, tables(), context.time_remaining())
-        async with self._watching(job) as states:
-            async for state in states:
-                yield pb.PathResponse(job=state)
-        for report in report_parts(job.report) if job.report else ():
-            yield pb.PathResponse(job=_job(job), report=report)
+        job = await self._training.path(
+            read_spec(spec), grids, read_costs(spec.costs), tables(), context.time_remaining()
+        )
+        async with contextlib.aclosing(self._reporting(job, pb.PathResponse)) as responses:
+            async for response in responses:
+                yield response
 
     async def evaluate(
         self, requests: AsyncIterator[pb.EvaluateRequest], context: Context
     ) -> AsyncIterator[pb.EvaluateResponse]:
         first = await anext(requests, pb.EvaluateRequest())
+        tables, costs = _only(first.dataset, first, requests), read_costs(first.costs)
+        job = await self._training.evaluate(first.ref, first.by, costs, tables, context.time_remaining())
+        async with contextlib.aclosing(self._reporting(job, pb.EvaluateResponse)) as responses:
+            async for response in responses:
+                yield response
 
-        async def tables() -> AsyncIterator[Incoming | str]:
-            yield await _data(first.dataset, first, requests)
-
-        job = await self._training.evaluate(first.ref, tables(), context.time_remaining())
-        async with self._watching(job) as states:
-            async for state in states:
-                yield pb.EvaluateResponse(job=state)
-        for report in report_parts(job.report) if job.report else ():
-            yield pb.EvaluateResponse(job=_job(job), report=report)
+    async def validate(
+        self, requests: AsyncIterator[pb.ValidateRequest], context: Context
+    ) -> AsyncIterator[pb.ValidateResponse]:
+        first = await anext(requests, pb.ValidateRequest())
+        spec, asked = read_spec(first.spec), read_resampling(first.spec.validate)
+        tables = _only(first.spec.dataset, first, requests)
+        job = await self._training.validate(spec, asked, tables, context.time_remaining())
+        async with contextlib.aclosing(self._reporting(job, pb.ValidateResponse)) as responses:
+            async for response in responses:
+                yield response
 
     async def get_job(self, request: pb.GetJobRequest, _: Context) -> pb.GetJobResponse:
         return pb.GetJobResponse(job=_job(await self._training.job(request.id)))
@@ -115,6 +119,13 @@ class Training:
                 self._training.stop(job.id)
         if job.error:
             raise Refusal(*job.error.args)
+
+    async def _reporting(self, job: Job, response: Callable[..., M]) -> AsyncGenerator[M, None]:
+        async with self._watching(job) as states:
+            async for state in states:
+                yield response(job=state)
+        for report in report_parts(job.report) if job.report else ():
+            yield response(job=_job(job), report=report)
 
     def _method(self, method: Method[Any]) -> pb.Method:
         message = pb.Method(
@@ -136,23 +147,8 @@ async def _data(dataset: str, first: Chunk, rest: AsyncIterator[Chunk]) -> Incom
     return dataset
 
 
-def _spec(spec: pb.FitSpec | pb.PathSpec, bootstrap: int = 0) -> FitSpec:
-    validation = spec.validation
-    folds = getattr(validation, kind) if (kind := validation.WhichOneof("folds")) else None
-    groups, loss = validation.groups or None, validation.loss or None
-    return FitSpec(
-        spec.estimator, spec.formula, _params(spec), spec.weights or None, spec.seed, folds, groups, loss, bootstrap
-    )
-
-
-def _params(spec: pb.FitSpec | pb.PathSpec) -> dict[str, Any]:
-    params = {}
-    for name, value in spec.params.fields.items():
-        try:
-            params[name] = json_format.MessageToDict(value)
-        except (ValueError, json_format.Error):
-            raise Refusal("INVALID_PARAMETER", f"parameter `{name[:80]}` must be finite") from None
-    return params
+async def _only(dataset: str, first: Chunk, rest: AsyncIterator[Chunk]) -> AsyncIterator[Incoming | str]:
+    yield await _data(dataset, first, rest)
 
 
 def _job(job: Job) -> pb.Job:

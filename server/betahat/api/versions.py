@@ -32,6 +32,8 @@ def version_parts(record: VersionRecord, manifest: Manifest) -> Iterator[tuple[p
             event=outcome.event_name,
             intervals=manifest.fitted.intervals,
             libraries=manifest.libraries,
+            response=outcome.label,
+            response_unit=manifest.fitted.units.get(outcome.label, ""),
         )
     )
     version.details.params.update(spec.params)
@@ -50,13 +52,14 @@ def _inputs(manifest: Manifest) -> Iterator[pb.Input]:
     inputs, domain = manifest.fitted.recipe.inputs, manifest.fitted.domain
     minimum, maximum, start = domain.minimum.tolist(), domain.maximum.tolist(), 0
     for name, width in zip(inputs.names, inputs.widths, strict=True):
+        one = pb.Input(name=name, width=width, axis=inputs.axes.get(name))
         if start < inputs.predictors:
-            run = slice(start, start + width)
-            yield pb.Input(
-                name=name, width=width, minimum=min(minimum[run]), maximum=max(maximum[run]), axis=inputs.axes.get(name)
+            one.minimum, one.maximum = min(minimum[start : start + width]), max(maximum[start : start + width])
+        if declared := manifest.spec.contract.get(name):
+            one.MergeFrom(
+                pb.Input(unit=declared.unit, plausible_minimum=declared.minimum, plausible_maximum=declared.maximum)
             )
-        else:
-            yield pb.Input(name=name, width=width)
+        yield one
         start += width
     for category in inputs.categories:
         yield pb.Input(name=category.name, levels=[] if category.is_group else category.levels)

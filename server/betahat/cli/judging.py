@@ -1,7 +1,7 @@
-"""The commands that judge models: along a grid, and on new rows."""
+"""The commands that judge models: along a grid, on their own rows, and on new rows."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -29,6 +29,7 @@ def path(
     folds: options.Folds = None,
     groups: options.Groups = None,
     loss: options.Loss = None,
+    cost: options.Costs = None,
     seed: int = 0,
     plot: Annotated[Path | None, typer.Option(help="Draw the curves into this PNG, SVG or PDF file.")] = None,
     sheet: Sheet = None,
@@ -50,6 +51,7 @@ def path(
             folds=options.parse_folds(folds),
             groups=groups,
             loss=loss,
+            costs=options.parse_costs(cost),
             seed=seed,
             on_progress=show,
             timeout=timeout,
@@ -62,9 +64,49 @@ def path(
 
 
 @app.command()
+def validate(
+    estimator: options.Estimator,
+    file: options.Source,
+    formula: options.Formula,
+    method: Annotated[Literal["cv", "bootstrap"], typer.Option(help="Nested folds, or the optimism bootstrap.")] = "cv",
+    resamples: options.Resamples = None,
+    param: options.Params = None,
+    weights: options.Weights = None,
+    folds: options.Folds = None,
+    groups: options.Groups = None,
+    loss: options.Loss = None,
+    seed: int = 0,
+    sheet: Sheet = None,
+    timeout: Timeout = LONG,
+    address: Address = DEFAULT_ADDRESS,
+    as_json: Json = False,
+) -> None:
+    """Estimate how well a fit will predict new rows, by repeating all of it. It stores nothing."""
+    with Client(address) as client, progress_bar() as show:
+        report = client.validate(
+            estimator,
+            options.source(client, file, sheet),
+            formula,
+            method=method,
+            resamples=resamples,
+            params=options.parse_params(param),
+            weights=weights,
+            folds=options.parse_folds(folds),
+            groups=groups,
+            loss=loss,
+            seed=seed,
+            on_progress=show,
+            timeout=timeout,
+        )
+    print_json(report) if as_json else print(report_summary(report, ["validation"]))
+
+
+@app.command()
 def evaluate(
     ref: Ref,
     file: options.Source,
+    by: Annotated[str | None, typer.Option(help="A column of subgroups.")] = None,
+    cost: options.Costs = None,
     sheet: Sheet = None,
     timeout: Timeout = LONG,
     address: Address = DEFAULT_ADDRESS,
@@ -72,5 +114,7 @@ def evaluate(
 ) -> None:
     """Judge a version on rows whose responses are known."""
     with Client(address) as client:
-        report = client.evaluate(ref, options.source(client, file, sheet), timeout=timeout)
-    print_json(report) if as_json else print(f"{report.ref}\n\n{report_summary(report, ['intervals', 'confusion'])}")
+        rows = options.source(client, file, sheet)
+        report = client.evaluate(ref, rows, by=by, costs=options.parse_costs(cost), timeout=timeout)
+    shown = ["intervals", "confusion", "subgroups"]
+    print_json(report) if as_json else print(f"{report.ref}\n\n{report_summary(report, shown)}")

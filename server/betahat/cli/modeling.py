@@ -30,6 +30,12 @@ def fit(
     groups: options.Groups = None,
     loss: options.Loss = None,
     bootstrap: Annotated[int, typer.Option(help="Resamples for the coefficients' intervals.")] = 0,
+    unit: options.Units = None,
+    plausible: Annotated[list[str] | None, typer.Option(help="COLUMN=LOW:HIGH, beyond which a row is refused.")] = None,
+    validate: Annotated[
+        Literal["cv", "bootstrap"] | None, typer.Option(help="Keep a validation in the report.")
+    ] = None,
+    resamples: options.Resamples = None,
     seed: int = 0,
     promote: Annotated[bool, typer.Option("--promote", help="Make the new version live.")] = False,
     force: Force = False,
@@ -52,6 +58,9 @@ def fit(
             groups=groups,
             loss=loss,
             bootstrap=bootstrap,
+            contract=options.parse_contract(unit, plausible),
+            validate=validate,
+            resamples=resamples,
             weights=weights,
             seed=seed,
             promote=promote,
@@ -73,6 +82,9 @@ def predict(
     on_invalid: Annotated[
         Literal["fail", "skip"], typer.Option(help="With skip, a bad row is refused and the rest are served.")
     ] = "fail",
+    cost: options.Costs = None,
+    unit: options.Units = None,
+    contributions: Annotated[bool, typer.Option("--contributions", help="Add each term's part.")] = False,
     sheet: Sheet = None,
     timeout: Timeout = LONG,
     address: Address = DEFAULT_ADDRESS,
@@ -81,7 +93,17 @@ def predict(
     """Predict the rows of a file. Into a pipe or a file, it writes CSV."""
     with Client(address) as client:
         rows = read(file, sheet)
-        prediction = client.predict(ref, rows, interval=interval, level=level, on_invalid=on_invalid, timeout=timeout)
+        prediction = client.predict(
+            ref,
+            rows,
+            interval=interval,
+            level=level,
+            on_invalid=on_invalid,
+            costs=options.parse_costs(cost),
+            units=options.parse_units(unit),
+            contributions=contributions,
+            timeout=timeout,
+        )
     if as_json:
         print_json(vars(prediction) | {"predictions": prediction})
     elif sys.stdout.isatty():

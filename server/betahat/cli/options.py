@@ -1,6 +1,8 @@
 """The options that the client commands share."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,6 +29,9 @@ Weights = Annotated[str | None, typer.Option(help="The column of prior weights."
 Folds = Annotated[str | None, typer.Option(help="A count, or a column of fold labels.")]
 Groups = Annotated[str | None, typer.Option(help="A column, such as the patient, whose rows stay together.")]
 Loss = Annotated[str | None, typer.Option(help="mse, mae, deviance, misclassification, brier or auc.")]
+Costs = Annotated[list[str] | None, typer.Option("--cost", help="TRUE:PREDICTED=COST; repeat it for more.")]
+Units = Annotated[list[str] | None, typer.Option("--unit", help="COLUMN=UNIT; repeat it for more.")]
+Resamples = Annotated[int | None, typer.Option(help="Outer folds (10) or resamples (200) to validate with.")]
 
 
 def source(client: Client, file: str, sheet: str | None) -> Data | Dataset:
@@ -43,14 +48,49 @@ def read(file: Path, sheet: str | None) -> Data:
     return read_table(file, sheet)
 
 
-def parse_params(pairs: list[str] | None) -> dict[str, Any]:
-    params: dict[str, Any] = {}
+def parse_pairs(pairs: list[str] | None, form: str, reason: str = "INVALID_OPTION") -> dict[str, str]:
+    found: dict[str, str] = {}
     for pair in pairs or ():
         key, equals, text = pair.partition("=")
-        if not equals or key in params:
-            raise Refusal("INVALID_PARAMETER", f"{quoted(pair)}: give each parameter once, as KEY=VALUE")
-        try:
+        if not equals or key in found:
+            raise Refusal(reason, f"{quoted(pair)}: give each once, as {form}")
+        found[key] = text
+    return found
+
+
+def parse_params(pairs: list[str] | None) -> dict[str, Any]:
+    params: dict[str, Any] = parse_pairs(pairs, "KEY=VALUE", "INVALID_PARAMETER")
+    for key, text in params.items():
+        with contextlib.suppress(ValueError):
             params[key] = json.loads(text)
-        except ValueError:
-            params[key] = text
     return params
+
+
+def parse_costs(pairs: list[str] | None) -> dict[str, dict[str, float]]:
+    costs: dict[str, dict[str, float]] = {}
+    for pair, cost in parse_pairs(pairs, form := "TRUE:PREDICTED=COST").items():
+        with _written_as(form, f"{pair}={cost}"):
+            truth, predicted = pair.split(":")
+            costs.setdefault(truth, {})[predicted] = float(cost)
+    return costs
+
+
+def parse_contract(units: list[str] | None, ranges: list[str] | None) -> dict[str, dict[str, Any]]:
+    contract: dict[str, dict[str, Any]] = {name: {"unit": one} for name, one in parse_units(units).items()}
+    for name, span in parse_pairs(ranges, form := "COLUMN=LOW:HIGH").items():
+        with _written_as(form, f"{name}={span}"):
+            ends = zip(("minimum", "maximum"), span.split(":"), strict=True)
+            contract.setdefault(name, {}).update({end: float(text) for end, text in ends if text})
+    return contract
+
+
+def parse_units(units: list[str] | None) -> dict[str, str]:
+    return parse_pairs(units, "COLUMN=UNIT")
+
+
+@contextlib.contextmanager
+def _written_as(form: str, text: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError:
+        raise Refusal("INVALID_OPTION", f"{quoted(text)} is not of the form {form}") from None

@@ -10,6 +10,7 @@ from betahat.cli.output import grid, number, printable
 from betahat_client import Report, Table, Version
 
 _MOST_ROWS = 200
+_FOR_PLOTS = ("path", "residuals", "roc", "calibration", "decision", "agreement")
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _HEADINGS = {"term": "", "estimate": "Estimate", "std_error": "Std. Error", "lower": "2.5 %", "upper": "97.5 %"}
 # Each line appears if the report has all of its stats. The rest are listed after.
@@ -27,7 +28,7 @@ _SENTENCES = (
 
 def summary(version: Version) -> str:
     flat = [name for name, table in version.tables.items() if all(column.ndim == 1 for column in table.values())]
-    shown = [name for name in flat if name != "path" and _adds_something(name, version)]
+    shown = [name for name in flat if name not in _FOR_PLOTS and _adds_something(name, version)]
     return f"{_heading(version)}\n\n{report_summary(version, shown)}"
 
 
@@ -35,7 +36,8 @@ def report_summary(report: Report | Version, tables: Sequence[str]) -> str:
     paragraphs = [text for name in tables if name in report.tables for text in _tables(name, report.tables[name])]
     if tested := [place for place, paragraph in enumerate(paragraphs) if "p-value" in paragraph]:
         paragraphs[tested[0]] += "\n---\nSignif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"
-    paragraphs.append("\n".join(_stats(report.stats)))
+    tabled = {stat for name in tables for stat in report.tables.get(name, {}).get("stat", ())}
+    paragraphs.append("\n".join(_stats({name: value for name, value in report.stats.items() if name not in tabled})))
     paragraphs.append("\n".join(textwrap.fill(f"Note: {printable(note)}", 100) for note in report.notes))
     return "\n\n".join(filter(None, paragraphs))
 

@@ -4,8 +4,9 @@ import numpy as np
 
 from betahat import limits
 from betahat.errors import Refusal, quoted
+from betahat.modeling.folds import draw_resamples, successes
 from betahat.modeling.problem import Problem
-from betahat.numerics.arrays import Matrix
+from betahat.numerics.arrays import Indices, Matrix, Vector
 from betahat.plugin import Params, Report, Table
 
 _Key = tuple[str, ...]
@@ -55,31 +56,13 @@ def _keys(table: Table, headings: list[str]) -> list[_Key]:
 
 def _draw(problem: Problem, params: Params, headings: list[str], places: dict[_Key, int]) -> Matrix:
     """A row of estimates for each resample that could be fitted."""
-    count, classes = problem.spec.bootstrap, len(problem.training.classes)
+    count = problem.spec.bootstrap
     problem.workspace.reserve(4 * 8 * count * len(places))
-    random, units = np.random.default_rng(problem.spec.seed), problem.units
-    total = int(units.max()) + 1
-    if total < 2:
-        raise Refusal("INVALID_OPTION", "`bootstrap` needs more than one row or group to draw from")
-    draws, failure = [], "some class was absent"
-    for number in range(count):
-        problem.workspace.progress(f"resample {number + 1} of {count}", number / count)
-        times = np.bincount(random.integers(total, size=total), minlength=total)
-        rows = np.repeat(np.arange(len(units)), times[units])
-        if classes and len(np.unique(problem.rows.response[rows])) < classes:
-            continue
-        try:
-            fit = problem.estimator.fit(problem.training_on(rows, relearning=False)[0], params)
-        except Refusal as refusal:
-            if refusal.code != "INVALID_ARGUMENT":
-                raise
-            failure = refusal.message
-            continue
-        table = fit.report.tables["coefficients"]
-        draws.append(np.zeros(len(places)))
-        draws[-1][[places[key] for key in _keys(table, headings)]] = table["estimate"]
-    if len(draws) < max(2, count / 2):
-        raise Refusal(
-            "BOOTSTRAP_FAILED", f"only {len(draws)} of {count} resamples in `bootstrap` could be fitted: {failure}"
-        )
-    return np.array(draws)
+
+    def estimates(rows: Indices) -> Vector:
+        table = problem.estimator.fit(problem.on(rows, relearning=False).training, params).report.tables["coefficients"]
+        draw = np.zeros(len(places))
+        draw[[places[key] for key in _keys(table, headings)]] = table["estimate"]
+        return draw
+
+    return np.array(successes(estimates, draw_resamples(problem, count), count, "BOOTSTRAP_FAILED"))

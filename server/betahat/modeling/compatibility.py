@@ -31,6 +31,7 @@ def breaking_changes(old: Manifest, new: Manifest) -> Iterator[str]:
     for name in sorted(before.inputs.axes.keys() & after.inputs.axes.keys()):
         if not same_axis(before.inputs.axes[name], after.inputs.axes[name]):
             yield f"{quoted(name)} lies on another axis"
+    yield from _contract_changes(old, new, {*needed, after.outcome.label})
 
     if before.outcome.label != after.outcome.label:
         yield f"the response was {quoted(before.outcome.label)} and is now {quoted(after.outcome.label)}"
@@ -41,3 +42,9 @@ def breaking_changes(old: Manifest, new: Manifest) -> Iterator[str]:
         yield f"the event is no longer {quoted(before.outcome.event_name)}"
     if lost := [name for name in old.probes.answers if name not in new.probes.answers]:
         yield f"it no longer gives {listed(lost, 5)}"
+
+
+def _contract_changes(old: Manifest, new: Manifest, used: set[str]) -> Iterator[str]:
+    for name, unit in old.fitted.units.items():
+        if name in used and (now := new.fitted.units.get(name)) != unit:
+            yield f"{quoted(name)} was in {quoted(unit)} and now has {f'the unit {quoted(now)}' if now else 'no unit'}"

@@ -1,6 +1,6 @@
 """From an estimator's arrays to the columns that callers see, with the class of least expected loss."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,13 +53,19 @@ class Decider:
     def _least_loss(self, columns: dict[str, Vector], costs: Costs) -> NDArray[np.intp]:
         if not self._classes or self._probabilities[0] not in columns:
             raise Refusal("UNSUPPORTED", "`costs` need class probabilities, and this model gives none")
-        losses: Matrix = 1 - np.eye(len(self._classes))
-        places = {name: place for place, name in enumerate(self._classes)}
-        for pair, cost in costs.items():
-            for name in pair:
-                if name not in places:
-                    raise Refusal("INVALID_OPTION", f"`costs` name {quoted(name)}; the classes are {listed(places)}")
-            if not np.isfinite(cost):
-                raise Refusal("INVALID_OPTION", f"`costs` has no finite value for {listed(pair)}")
-            losses[places[pair[0]], places[pair[1]]] = cost
-        return np.asarray((np.column_stack([columns[name] for name in self._probabilities]) @ losses).argmin(axis=1))
+        probabilities = np.column_stack([columns[name] for name in self._probabilities])
+        return np.asarray((probabilities @ loss_matrix(self._classes, costs)).argmin(axis=1))
+
+
+def loss_matrix(classes: Sequence[str], costs: Costs | None) -> Matrix:
+    """By true and by predicted class."""
+    losses: Matrix = 1 - np.eye(len(classes))
+    places = {name: place for place, name in enumerate(classes)}
+    for pair, cost in (costs or {}).items():
+        for name in pair:
+            if name not in places:
+                raise Refusal("INVALID_OPTION", f"`costs` name {quoted(name)}; the classes are {listed(places)}")
+        if not np.isfinite(cost):
+            raise Refusal("INVALID_OPTION", f"`costs` has no finite value for {listed(pair)}")
+        losses[places[pair[0]], places[pair[1]]] = cost
+    return losses

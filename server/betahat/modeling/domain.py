@@ -12,9 +12,9 @@ from scipy import special
 
 from betahat import limits
 from betahat.design.sample import Gathered
-from betahat.design.verdicts import EXTRAPOLATED, Verdicts
+from betahat.design.verdicts import EXTRAPOLATED, REFUSED, Verdicts
 from betahat.errors import quoted
-from betahat.numerics.arrays import Matrix, Vector
+from betahat.numerics.arrays import Indices, Matrix, Vector
 from betahat.numerics.blocks import some_rows
 
 # With more numeric predictors than this, most ordinary rows are outside some column's range.
@@ -22,7 +22,7 @@ MOST_COLUMNS_BY_RANGE = 10
 # The shares of ordinary new rows that each of the two tests may then mark.
 _FENCE_RATE, _DISTANCE_RATE = 0.003, 0.007
 _SAMPLE_ROWS, _SAMPLE_CELLS = 3000, 1 << 20
-_TAIL_ROWS, _ENOUGH_DISTANCES = 10, 600
+_TAIL_ROWS, _ENOUGH_DISTANCES, _ENOUGH_GROUPS = 10, 600, 6
 _MOST_COMPONENTS = 50
 # Keeps the limit clear of the training row that set it, whose rounding must not decide its status.
 _CLEARANCE = 1.001
@@ -67,6 +67,7 @@ class Domain:
     upper_fence: Vector
     distance: Distance | None
     farthest: float
+    plausible: Matrix | None = None  # the least and the greatest that the fit declared, as two rows
 
     def screen(self, numbers: Matrix, names: Sequence[str], verdicts: Verdicts) -> Matrix:
         """Marks the rows that are unusable or unusual, and returns the numbers with unusable ones replaced."""
@@ -78,6 +79,8 @@ class Domain:
             places = np.flatnonzero(~np.logical_and.reduce(inside, axis=1))
             if not np.abs(numbers[places]).max() <= limits.MAGNITUDE:
                 numbers = np.where(verdicts.refuse_unusable(numbers, names), self.minimum, numbers)
+            if self.plausible is not None:
+                refuse_implausible(numbers[places], places, self.plausible, names, verdicts)
             verdicts.mark_places(
                 EXTRAPOLATED,
                 places,
@@ -113,7 +116,25 @@ class Domain:
         return holds
 
 
-def learn_domain(inputs: Gathered, predictors: int) -> Domain:
+def refuse_implausible(
+    numbers: Matrix, places: Indices, plausible: Matrix, names: Sequence[str], verdicts: Verdicts
+) -> None:
+    """`places` are the rows that the numbers belong to."""
+    beyond = (numbers < plausible[0]) | (numbers > plausible[1])
+    if (rows := beyond.any(axis=1)).any():
+        verdicts.mark_places(
+            REFUSED,
+            places[rows],
+            "IMPLAUSIBLE_VALUE",
+            beyond[rows].argmax(axis=1),
+            lambda column: (
+                f"{quoted(names[column])} is outside its plausible range, {plausible.item(0, column):.6g} to "
+                f"{plausible.item(1, column):.6g}; check its unit"
+            ),
+        )
+
+
+def learn_domain(inputs: Gathered, predictors: int, groups: Indices | None, plausible: Matrix | None) -> Domain:
     # An exposure in an offset may be any size, since the model does not estimate its effect.
     lower, upper = np.full((2, len(inputs.minimum)), [[-limits.MAGNITUDE], [limits.MAGNITUDE]])
     low, high = inputs.minimum[:predictors], inputs.maximum[:predictors]
@@ -121,11 +142,15 @@ def learn_domain(inputs: Gathered, predictors: int) -> Domain:
     if predictors > MOST_COLUMNS_BY_RANGE:
         rows = len(inputs.values)
         wanted = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // predictors, 100))
-        sample = inputs.values[some_rows(rows, wanted), :predictors]
-        low, high = _fences(sample, rows, low, high)
-        distance, farthest = _learn_distance(sample)
+        chosen = some_rows(rows, wanted)
+        sample = inputs.values[chosen, :predictors]
+        low, high = _fences(sample, rows if groups is None else int(groups.max()) + 1, low, high)
+        distance, farthest = _learn_distance(sample, None if groups is None else groups[chosen])
     lower[:predictors], upper[:predictors] = np.clip([low, high], -limits.MAGNITUDE, limits.MAGNITUDE)
-    return Domain(inputs.minimum, inputs.maximum, lower, upper, distance, farthest)
+    if plausible is not None:
+        # So a row within the fences needs no second look.
+        lower, upper = np.maximum(lower, plausible[0]), np.minimum(upper, plausible[1])
+    return Domain(inputs.minimum, inputs.maximum, lower, upper, distance, farthest, plausible)
 
 
 def _fences(sample: Matrix, rows: int, low: Vector, high: Vector) -> tuple[Vector, Vector]:
@@ -145,7 +170,7 @@ def _fences(sample: Matrix, rows: int, low: Vector, high: Vector) -> tuple[Vecto
     return lower, high + reach * (top[:, 1:].mean(axis=1) - top[:, 0])
 
 
-def _learn_distance(sample: Matrix) -> tuple[Distance | None, float]:
+def _learn_distance(sample: Matrix, groups: Indices | None) -> tuple[Distance | None, float]:
     """Learns on two thirds of the rows and measures the rest, which are then as good as new, in turns."""
     if len(sample) < 15:
         return None, 0.0
@@ -155,11 +180,15 @@ def _learn_distance(sample: Matrix) -> tuple[Distance | None, float]:
     if not varying.any():
         return None, 0.0
     # Sorting on the values makes the split independent of the order of rows and columns.
-    order = np.argsort(np.sin(1e3 * (centred @ np.divide(1, overall, where=varying, out=np.zeros_like(overall)))))
+    keys = np.sin(1e3 * (centred @ np.divide(1, overall, where=varying, out=np.zeros_like(overall))))
+    thirds = np.argsort(np.argsort(keys)) % 3
+    if groups is not None and len(distinct := np.unique(groups)) >= _ENOUGH_GROUPS:
+        # A new patient is farther from the others than a patient's samples are from each other.
+        thirds = distinct.searchsorted(groups) % 3
     distances: list[Vector] = []
-    for fold in range(3):
-        distance = _fit_distance(sample[np.delete(order, np.s_[fold::3])], np.where(varying, 1e-3 * overall, np.inf))
-        distances.append(distance.of(sample[order[fold::3]]))
+    for third in range(3):
+        distance = _fit_distance(sample[thirds != third], np.where(varying, 1e-3 * overall, np.inf))
+        distances.append(distance.of(sample[thirds == third]))
         if sum(map(len, distances)) >= _ENOUGH_DISTANCES:
             break
     return distance, _upper_limit(np.sort(np.concatenate(distances)))
@@ -173,7 +202,7 @@ def _fit_distance(learning: Matrix, least_scales: Vector) -> Distance:
     learning *= inverse_scales / np.sqrt(len(learning))
     rows, columns = learning.shape
     variances, vectors = np.linalg.eigh(learning.T @ learning if columns <= rows else learning @ learning.T)
-    count = min(columns, rows // 3, _MOST_COMPONENTS)
+    count = min(columns, max(rows // 3, 1), _MOST_COMPONENTS)
     # The floor keeps a column that is the sum of others from turning its rounding into distance.
     leading, vectors = np.maximum(variances[-count:], 1e-8), vectors[:, -count:]
     loadings = vectors if columns <= rows else learning.T @ vectors / np.sqrt(leading)

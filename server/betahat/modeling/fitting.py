@@ -10,43 +10,65 @@ import numpy as np
 
 from betahat import limits
 from betahat.design.frame import Frame
-from betahat.errors import quoted
+from betahat.design.verdicts import Verdicts
+from betahat.errors import Refusal
 from betahat.modeling.bootstrap import add_bootstrap
+from betahat.modeling.conformal import learn_margins
+from betahat.modeling.contract import plausible_ranges
+from betahat.modeling.curves import residuals
 from betahat.modeling.domain import learn_domain
-from betahat.modeling.losses import Loss
-from betahat.modeling.manifest import Artifact, FitSpec, Fitted, Manifest, pack, stored_report, unpack
-from betahat.modeling.path import cross_validate
+from betahat.modeling.drift import Watched, learn_profile
+from betahat.modeling.manifest import Artifact, FitSpec, Fitted, Manifest, Margins, Profile, pack, stored_report, unpack
+from betahat.modeling.prediction import Options, Predictor
 from betahat.modeling.probes import load_checked, make_probes
 from betahat.modeling.problem import Problem, Workspace
-from betahat.modeling.sweeping import Grid
+from betahat.modeling.tuning import cross_validate_if_asked, tune
+from betahat.modeling.validation import validation_report
+from betahat.numerics.blocks import some_rows
 from betahat.plugin import Params, Report
 from betahat.plugin.catalogue import Catalogue
+
+_ROWS_LOOKED_BACK_AT = 500
 
 
 @np.errstate(all="ignore")
 def fit(spec: FitSpec, frame: Frame, workspace: Workspace, data_digest: str = "") -> Manifest:
     problem, catalogue = Problem(spec, frame, workspace), workspace.catalogue
     estimator, learned = problem.estimator, problem.learned
-    domain = learn_domain(learned.inputs, learned.recipe.inputs.predictors)
-    params, tuning = _tune(problem)
+    groups = problem.units if spec.groups else None
+    domain = learn_domain(learned.inputs, learned.recipe.inputs.predictors, groups, plausible_ranges(problem))
+    params, tuning = tune(problem)
+    tuning = tuning if tuning.stats else cross_validate_if_asked(problem)
     workspace.progress("fitting", None)
     result = estimator.fit(problem.training, params)
-    report = Report(
-        result.report.stats | tuning.stats, result.report.tables | tuning.tables, result.report.notes + tuning.notes
-    )
+    problem.training.scratch.clear()
+    report = result.report | tuning
     if spec.bootstrap:
         add_bootstrap(report, problem, params)
+    if spec.validate:
+        report |= validation_report(problem, params, spec.validate)
+    margins = None if result.intervals else _margins(problem, params, report)
     fitted = Fitted(
-        estimator.name, learned.recipe, domain, result.state, estimator.state_version, list(result.intervals)
+        estimator.name,
+        learned.recipe,
+        domain,
+        result.state,
+        estimator.state_version,
+        ["prediction"] if margins else list(result.intervals),
+        margins,
+        {name: declared.unit for name, declared in spec.contract.items() if declared.unit},
     )
+    predictor = Predictor(fitted, catalogue)
+    profile = _look_back(problem, predictor, report)
     methods = [estimator, *map(catalogue.transform, sorted(learned.transforms))]
     return Manifest(
         dataclasses.replace(spec, params=problem.params.model_dump(mode="json")),
         fitted,
         stored_report(report, len(learned.sample), learned.sample.dropped),
-        make_probes(fitted, catalogue),
+        make_probes(fitted, predictor),
         data_digest,
         _libraries() | dict(catalogue.providers[method] for method in methods),
+        profile=profile,
     )
 
 
@@ -54,24 +76,26 @@ def fit_and_seal(spec: FitSpec, data_digest: str, frames: Sequence[Frame], works
     return seal(fit(spec, frames[0], workspace, data_digest), workspace.catalogue)
 
 
-def _tune(problem: Problem) -> tuple[Params, Report]:
-    """The parameters to fit with, and whatever cross-validation has to say."""
-    spec, estimator = problem.spec, problem.estimator
-    # With `bootstrap`, groups may be only what it draws.
-    asked = spec.folds is not None or spec.loss or (spec.groups and not spec.bootstrap)
-    if not asked and not estimator.wants_tuning(problem.params):
-        return problem.params, Report()
-    loss, name = Loss(problem), next(iter(estimator.tunable), "")
-    choosing = bool(name) and getattr(problem.params, name) in (None, "auto")
-    report, best = cross_validate(problem, Grid(problem, {name: None} if choosing else {}), loss)
-    if not choosing:
-        return problem.params, Report(report.stats, notes=[f"`cv_loss` is {loss.name}."])
-    report.stats = {name: report.stats.pop("best"), **report.stats}
-    report.notes.append(
-        f"{quoted(name)} was chosen for the least {loss.name} in {report.stats['folds']} folds, so `cv_loss` is "
-        "optimistic." + (" The bootstrap holds it fixed." if spec.bootstrap else "")
-    )
-    return problem.with_values(best), report
+def _look_back(problem: Problem, predictor: Predictor, report: Report) -> Profile | None:
+    """Predicts some training rows, for the table of residuals and the histograms that drift is measured against."""
+    rows = problem.rows.take(some_rows(len(problem.rows.weights), _ROWS_LOOKED_BACK_AT))
+    answers = predictor.answer(rows.numbers, rows.codes, Verdicts(len(rows.weights)), Options())
+    outcome, mean = predictor.recipe.outcome, answers.numbers.get("mean")
+    if mean is not None and outcome.label and (known := ~np.isnan(mean)).any():
+        observed = rows.response if outcome.event is None else (rows.response == outcome.event) * 1.0
+        report.tables.setdefault("residuals", residuals(mean[known], observed[known], rows.weights[known]))
+    return learn_profile(Watched(predictor.recipe.inputs).values(rows.numbers, rows.codes, answers))
+
+
+def _margins(problem: Problem, params: Params, report: Report) -> Margins | None:
+    outcome = problem.learned.recipe.outcome
+    if outcome.classes or not outcome.label:
+        return None
+    try:
+        return learn_margins(problem, params)
+    except Refusal as refusal:
+        report.notes.append(f"There is no prediction interval: {refusal.message}.")
+        return None
 
 
 def seal(manifest: Manifest, catalogue: Catalogue) -> Artifact:

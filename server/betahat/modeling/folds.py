@@ -1,4 +1,7 @@
-"""Splits the rows into folds."""
+"""Splits the rows into folds, and draws resamples of them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
@@ -7,13 +10,14 @@ from betahat.errors import Refusal, quoted
 from betahat.modeling.problem import Problem
 from betahat.numerics.arrays import Indices
 
+T = TypeVar("T")
+U = TypeVar("U")
 _DEFAULT_FOLDS = 10
 
 
-def make_folds(problem: Problem) -> list[Indices]:
+def make_folds(problem: Problem, asked: int | str | None) -> list[Indices]:
     """The rows that each fold holds out. A group never straddles folds."""
-    spec = problem.spec
-    fold_of = _from_column(problem, spec.folds) if isinstance(spec.folds, str) else _dealt(problem, spec.folds)
+    fold_of = _from_column(problem, asked) if isinstance(asked, str) else _dealt(problem, asked)
     limits.check(int(fold_of.max()) + 1, limits.FOLDS, "folds")
     folds = np.split(np.argsort(fold_of, kind="stable"), np.cumsum(np.bincount(fold_of))[:-1])
     for code, name in enumerate(problem.training.classes):
@@ -26,9 +30,42 @@ def make_folds(problem: Problem) -> list[Indices]:
     return folds
 
 
+def draw_resamples(problem: Problem, count: int) -> Iterator[Indices]:
+    """The rows of each resample, drawn by group where there are groups. One that lacks a class is left out."""
+    limits.check(count, limits.RESAMPLES, "resamples")
+    if problem.training.groupings:
+        # A group drawn twice would be one group with twice the rows, and the errors too small.
+        raise Refusal("UNSUPPORTED", "the bootstrap does not take random effects, such as (1 | g)")
+    random, units, classes = np.random.default_rng(problem.spec.seed), problem.units, problem.training.classes
+    total = int(units.max()) + 1
+    if total < 2:
+        raise Refusal("INVALID_OPTION", "the bootstrap needs more than one row or group to draw from")
+    for number in range(count):
+        problem.workspace.progress(f"resample {number + 1} of {count}", number / count)
+        times = np.bincount(random.integers(total, size=total), minlength=total)
+        rows = np.repeat(np.arange(len(units)), times[units])
+        if not classes or len(np.unique(problem.rows.response[rows])) == len(classes):
+            yield rows
+
+
+def successes(attempt: Callable[[T], U], cases: Iterable[T], count: int, reason: str) -> list[U]:
+    """The results of the folds or resamples whose rows could be fitted, provided that most could."""
+    found, failure = [], "some class was absent"
+    for case in cases:
+        try:
+            found.append(attempt(case))
+        except Refusal as refusal:
+            if refusal.code != "INVALID_ARGUMENT":
+                raise
+            failure = refusal.message
+    if len(found) < max(2, count / 2):
+        raise Refusal(reason, f"only {len(found)} of {count} resamples could be fitted: {failure}")
+    return found
+
+
 def _from_column(problem: Problem, name: str) -> Indices:
-    labels, codes = problem.learned.sample.levels(name)
-    if len(labels) < 2:
+    codes = problem.labels(name)
+    if not codes.any():
         raise Refusal("INVALID_OPTION", f"the column of `folds`, {quoted(name)}, has only one value")
     if problem.spec.groups:
         fold_of_unit = np.empty(problem.units.max() + 1, np.int32)
@@ -39,7 +76,7 @@ def _from_column(problem: Problem, name: str) -> Indices:
                 f"row {problem.rows.row_numbers[straddles.argmax()]}: its group in {quoted(problem.spec.groups)} "
                 f"lies in more than one fold of {quoted(name)}",
             )
-    return codes.astype(np.intp)
+    return codes
 
 
 def _dealt(problem: Problem, count: int | None) -> Indices:

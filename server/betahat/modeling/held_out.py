@@ -18,9 +18,7 @@ from betahat.modeling.manifest import FitSpec
 from betahat.modeling.problem import Observed, Workspace
 
 
-def read_held_out(
-    spec: FitSpec, recipe: Recipe, frame: Frame, workspace: Workspace, weighted: bool = True
-) -> tuple[Observed, int]:
+def read_held_out(spec: FitSpec, recipe: Recipe, frame: Frame, workspace: Workspace) -> tuple[Observed, int]:
     """The rows, and how many were left out for a missing value. Any other fault in one is refused."""
     left, inputs, outcome = parse(spec.formula)[0], recipe.inputs, recipe.outcome
     if left is None:
@@ -32,7 +30,7 @@ def read_held_out(
     for name in used:
         layout.require(name)
     check_axes(inputs, frame)
-    sample = Sample(frame, layout, used, spec.weights if weighted else None)
+    sample = Sample(frame, layout, used, spec.weights)
 
     response: NDArray[Any]
     if outcome.classes:

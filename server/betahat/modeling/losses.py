@@ -4,7 +4,7 @@ import numpy as np
 
 from betahat.design.encoding import Encoder
 from betahat.errors import Refusal, listed, quoted
-from betahat.modeling.decision import Decider
+from betahat.modeling.decision import Costs, Decider, loss_matrix
 from betahat.modeling.problem import Observed, Problem
 from betahat.numerics.arrays import Matrix, Vector
 from betahat.numerics.families import make_family
@@ -15,18 +15,21 @@ _BLOCK_CELLS = 1 << 20
 
 
 class Loss:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, costs: Costs | None = None) -> None:
         self._outcome = outcome = problem.learned.recipe.outcome
         if not outcome.label:
             raise Refusal("UNSUPPORTED", "a loss needs a response, so there are no paths or folds without one")
         self._family, self._reserve = problem.estimator.family(problem.params), problem.workspace.reserve
-        self._decider = Decider(outcome)
+        self._decider, self._costs = Decider(outcome), costs
         plain = self._family in (None, "gaussian")
         if outcome.classes:
             choices = ["misclassification", "deviance"] + ["brier", "auc"] * (len(outcome.classes) == 2)
         else:
             choices = ["mse", "mae", "deviance"]
-        self.name = problem.spec.loss or (choices[0] if plain else "deviance")
+        self.name = problem.spec.loss or (choices[0] if plain or costs else "deviance")
+        if costs and self.name != "misclassification":
+            raise Refusal("INVALID_OPTION", f"`costs` need classes and the loss `misclassification`, not {self.name}")
+        self._losses = loss_matrix(outcome.classes, costs)
         if self.name not in choices:
             raise Refusal(
                 "INVALID_OPTION",
@@ -55,10 +58,10 @@ class Loss:
         if self.name == "misclassification":
             arrays = sweep.predict(rows.encoded(encoder))
             flat = {name: values.reshape(-1, *values.shape[2:]) for name, values in arrays.items()}
-            labels, columns = self._decider.decide(flat, None)
+            labels, columns = self._decider.decide(flat, self._costs)
             assert labels is not None
             unknown = np.isnan(next(iter(columns.values())))
-            return np.where(unknown, np.nan, labels != np.resize(y, len(labels))).reshape(-1, len(y))
+            return np.where(unknown, np.nan, self._losses[np.resize(y, len(labels)), labels]).reshape(-1, len(y))
         if self._outcome.classes:
             truth = self._probabilities(sweep, rows, encoder)[:, np.arange(len(y)), y]
             return np.asarray((1 - truth) ** 2 if self.name == "brier" else -2 * np.log(truth))

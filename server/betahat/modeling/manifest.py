@@ -5,7 +5,7 @@ import functools
 import hashlib
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +16,27 @@ from numpy.typing import NDArray
 from betahat.design.recipe import Recipe
 from betahat.errors import Refusal
 from betahat.modeling.domain import Domain
-from betahat.numerics.arrays import Codes, Matrix
+from betahat.numerics.arrays import Codes, Matrix, Vector
 from betahat.plugin import Interval, Report, State
 
 FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A column's unit and plausible range."""
+
+    unit: str = ""
+    minimum: float | None = None
+    maximum: float | None = None
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """How to validate a fit on its own rows."""
+
+    method: str
+    resamples: int = 0  # 0 means the method's default
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,16 @@ class FitSpec:
     groups: str | None = None
     loss: str | None = None
     bootstrap: int = 0
+    contract: dict[str, Declared] = field(default_factory=dict)
+    validate: Resampling | None = None
+
+
+@dataclass(frozen=True)
+class Margins:
+    """Held-out residuals, for conformal intervals."""
+
+    sizes: Vector  # in order, each over the root of the family's variance
+    family: str
 
 
 @dataclass(frozen=True)
@@ -47,6 +74,16 @@ class Fitted:
     state: State
     state_version: int
     intervals: list[Interval]
+    margins: Margins | None = None  # only where the estimator has no interval of its own
+    units: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Histograms of the training rows. Each array has a row for each watched input, and a last for the output."""
+
+    edges: Matrix
+    counts: Matrix
 
 
 @dataclass(frozen=True)
@@ -90,6 +127,7 @@ class Manifest:
     data_digest: str
     libraries: dict[str, str]
     format: int = FORMAT
+    profile: Profile | None = None
 
 
 class Artifact(NamedTuple):
@@ -157,7 +195,7 @@ def _plain(node: Any, arrays: dict[str, NDArray[Any]]) -> Any:
     if isinstance(node, dict) and all(isinstance(key, str) for key in node):
         return {key: _plain(value, arrays) for key, value in node.items()}
     if dataclasses.is_dataclass(node):
-        return {field.name: _plain(getattr(node, field.name), arrays) for field in dataclasses.fields(node)}
+        return {one.name: _plain(getattr(node, one.name), arrays) for one in dataclasses.fields(node)}
     raise Refusal(
         "PLUGIN_FAILED",
         f"the plugin's state holds a {type(node).__name__} that cannot be stored; it may hold only numeric arrays "

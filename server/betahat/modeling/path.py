@@ -7,6 +7,7 @@ import numpy as np
 from betahat.design.encoding import Encoder
 from betahat.design.frame import Frame
 from betahat.errors import Refusal
+from betahat.modeling.decision import Costs
 from betahat.modeling.folds import make_folds
 from betahat.modeling.held_out import read_held_out
 from betahat.modeling.losses import Loss
@@ -18,15 +19,22 @@ from betahat.plugin import Report, Sweep, Table
 
 
 @np.errstate(all="ignore")
-def path(spec: FitSpec, grids: Grids, frames: Sequence[Frame], workspace: Workspace) -> StoredReport:
+def path(
+    spec: FitSpec, grids: Grids, costs: Costs | None, frames: Sequence[Frame], workspace: Workspace
+) -> StoredReport:
     """`frames` is the training table, then the test table if there is one."""
     problem = Problem(spec, frames[0], workspace)
-    loss = Loss(problem)
+    loss = Loss(problem, costs)
     test = _read_test(problem, frames[1]) if frames[1:] else None
     grid = Grid(problem, grids or ({"": None} if problem.estimator.tunable else {}))
     workspace.progress("fitting", None)
     sweeps = grid.sweeps(problem.training)
-    report = Report(notes=[f"The loss is {loss.name}.", *dict.fromkeys(note for one in sweeps for note in one.notes)])
+    report = Report(
+        notes=[
+            f"The loss is {loss.name}{', weighed by `costs`' if costs else ''}.",
+            *dict.fromkeys(note for one in sweeps for note in one.notes),
+        ]
+    )
     table = report.tables["path"] = _values(grid)
     table["df"] = np.full(len(grid.points), np.nan)
     table |= {name: np.concatenate([sweep.columns[name] for sweep in sweeps]) for name in sweeps[0].columns}
@@ -49,13 +57,14 @@ def path(spec: FitSpec, grids: Grids, frames: Sequence[Frame], workspace: Worksp
 
 def cross_validate(problem: Problem, grid: Grid, loss: Loss) -> tuple[Report, dict[str, float]]:
     """The table `path` with the stats that sum it up, and the best point of the grid."""
-    folds, by_fold = make_folds(problem), []
+    folds, by_fold = make_folds(problem, problem.spec.folds), []
     fitted = grid.without_each(folds)
     for number, fold in enumerate(folds, 1):
         problem.workspace.progress(f"fold {number} of {len(folds)}", (number - 1) / len(folds))
         try:
             sweeps, encoder = next(fitted)
             by_fold.append(_losses(loss, grid, sweeps, problem.rows.take(fold), encoder))
+            del sweeps  # before the next fold's are made
         except Refusal as refusal:
             raise refusal.after(f"in fold {number} of {len(folds)},") from None
     sizes = [problem.rows.weights[fold].sum() for fold in folds]

@@ -16,7 +16,7 @@ TOLERANCE = 1e-8
 _REACH = np.array([0.0, 0.05, 0.1, 0.3, 0.5, 1.0, 1.0, 1.0])
 
 
-def make_probes(fitted: Fitted, catalogue: Catalogue) -> Probes:
+def make_probes(fitted: Fitted, predictor: Predictor) -> Probes:
     random = np.random.default_rng(0)
     low, high = fitted.domain.minimum, fitted.domain.maximum
     numbers = (low + high) / 2 + _REACH[:, None] * (high - low) * random.uniform(-0.5, 0.5, (len(_REACH), len(low)))
@@ -24,7 +24,7 @@ def make_probes(fitted: Fitted, catalogue: Catalogue) -> Probes:
         random.integers(len(category.levels), size=len(_REACH), dtype=np.int32)
         for category in fitted.recipe.inputs.categories
     ]
-    return Probes(numbers, codes, _answers(Predictor(fitted, catalogue), numbers, codes))
+    return Probes(numbers, codes, _answers(predictor, numbers, codes))
 
 
 def load_checked(manifest: Manifest, catalogue: Catalogue) -> Predictor:
@@ -38,8 +38,7 @@ def load_checked(manifest: Manifest, catalogue: Catalogue) -> Predictor:
         ) from None
     answers = _answers(predictor, probes.numbers, probes.codes)
     for name, then in probes.answers.items():
-        size = np.abs(then[np.isfinite(then)]).max(initial=0)
-        if name not in answers or not np.allclose(answers[name], then, 0, TOLERANCE * size, equal_nan=True):
+        if name not in answers or not _same(answers[name], then):
             fitted_with = ", ".join(f"{package} {version}" for package, version in manifest.libraries.items())
             raise Refusal(
                 "ANSWERS_CHANGED",
@@ -47,6 +46,12 @@ def load_checked(manifest: Manifest, catalogue: Catalogue) -> Predictor:
                 "FAILED_PRECONDITION",
             )
     return predictor
+
+
+def _same(now: Vector, then: Vector) -> bool:
+    if now.tobytes() == then.tobytes():
+        return True
+    return bool(np.allclose(now, then, 0, TOLERANCE * np.abs(then[np.isfinite(then)]).max(initial=0), equal_nan=True))
 
 
 def batches_exactly(predictor: Predictor, probes: Probes) -> bool:

@@ -1,5 +1,6 @@
 """An estimator with the rows that it is to learn from: all of them, or some."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, cast
@@ -71,7 +72,8 @@ class Problem:
         )
         sample = learned.sample
         self.rows = Observed(learned.inputs.values, learned.codes, learned.response, sample.weights, sample.row_numbers)
-        self.training = self._training(self.rows, learned.rows, workspace.progress)
+        self.training = self._training(learned.rows)
+        self._whole: tuple[Problem, Indices] | None = None
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -84,23 +86,42 @@ class Problem:
     @cached_property
     def units(self) -> Indices:
         """The independent unit, from 0, of each row: its group, or itself. The rows' order plays no part in it."""
+        if self._whole:
+            return _renumbered(self._whole[0].units[self._whole[1]])
         if self.spec.groups:
-            return self.learned.sample.levels(self.spec.groups)[1].astype(np.intp)
+            return self.labels(self.spec.groups)
         keys = [self.training.matrix.sum(axis=1), self.rows.weights, self.rows.response]
         return np.argsort(np.lexsort([key for key in keys if len(key)]))
 
     def with_values(self, values: Mapping[str, float]) -> Params:
         return cast("Params", self.estimator.validate(self.spec.params | dict(values)))
 
-    def training_on(self, rows: Indices, relearning: bool) -> tuple[Training, Encoder]:
-        """With `relearning`, the formula's transforms know only these rows."""
-        part, encoder, catalogue = self.rows.take(rows), self.encoder, self.workspace.catalogue
-        if relearning and self.learns_transforms:
-            encoder = Encoder(relearn(self.learned.recipe, part.numbers, part.weights, catalogue), catalogue)
-        return self._training(part, part.encoded(encoder), lambda stage, fraction: None), encoder
+    def labels(self, column: str) -> Indices:
+        """Each row's place, from 0, among the values of a column of folds or groups."""
+        if self._whole:
+            return _renumbered(self._whole[0].labels(column)[self._whole[1]])
+        return self.learned.sample.levels(column)[1].astype(np.intp)
 
-    def _training(self, part: Observed, rows: Rows, progress: Progress) -> Training:
-        learned, outcome = self.learned, self.learned.recipe.outcome
+    def on(self, rows: Indices, relearning: bool = True) -> "Problem":
+        """The problem on some of the rows, with the same levels. Copies of a row stay one unit.
+
+        With `relearning`, the formula's transforms know only these rows.
+        """
+        part, catalogue = copy.copy(self), self.workspace.catalogue
+        vars(part).pop("units", None)
+        part.rows, part.encoder, part._whole = self.rows.take(rows), self.encoder, (self, rows)
+        part.workspace = self.workspace._replace(progress=lambda stage, fraction: None)
+        if relearning and self.learns_transforms:
+            recipe = relearn(self.learned.recipe, part.rows.numbers, part.rows.weights, catalogue)
+            part.encoder = Encoder(recipe, catalogue)
+        part.training = part._training(part.rows.encoded(part.encoder))
+        return part
+
+    def without(self, fold: Indices) -> "Problem":
+        return self.on(np.delete(np.arange(len(self.rows.weights)), fold))
+
+    def _training(self, rows: Rows) -> Training:
+        part, learned, outcome = self.rows, self.learned, self.learned.recipe.outcome
         for array in (rows.matrix, rows.offset, part.response, part.weights):
             if array is not None:
                 array.flags.writeable = False
@@ -119,6 +140,10 @@ class Problem:
             event=outcome.event,
             row_numbers=part.row_numbers,
             seed=self.spec.seed,
-            progress=progress,
+            progress=self.workspace.progress,
             reserve=self.workspace.reserve,
         )
+
+
+def _renumbered(codes: Indices) -> Indices:
+    return np.unique(codes, return_inverse=True)[1]

@@ -1,131 +1,160 @@
-"""The measures of agreement, discrimination and calibration that `evaluate` reports."""
+"""The measures of agreement, discrimination and calibration that `evaluate` and `validate` report."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from betahat.design.recipe import Outcome
-from betahat.numerics.arrays import Codes, Mask, Matrix, Vector
+from betahat.modeling import curves, estimates
+from betahat.modeling.decision import Costs, loss_matrix
+from betahat.modeling.estimates import Estimate, Z
+from betahat.modeling.problem import Observed
+from betahat.numerics.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.numerics.families import make_family
 from betahat.numerics.irls import GlmProblem
 from betahat.numerics.least_squares import DenseDesign, invert
 from betahat.numerics.ranks import placements
 from betahat.numerics.scoring import maximize
-from betahat.plugin import Report
+from betahat.plugin import Report, Table
 
-_Z = float(special.ndtri(0.975))
-_MOST_ROC_POINTS = 1000
+_Measures = Iterator[tuple[str, Estimate]]
 
 
-def judge_numbers(predicted: Vector, observed: Vector) -> Report:
-    report, errors = Report(), predicted - observed
-    squared, low, high = _mean(errors**2)
-    _add(report, "rmse", np.sqrt(squared), np.sqrt(np.maximum(low, 0)), np.sqrt(high))
-    _add(report, "mae", *_mean(np.abs(errors)))
-    _add(report, "bias", *_mean(errors))
-    _add(report, "mard", *_mean(np.where(observed == 0, np.nan, np.abs(errors / observed))))
-    report.stats["r_squared"] = 1 - squared / observed.var() if observed.var() else np.nan
-    spread = _spread(errors)
+@dataclass(frozen=True)
+class Scorecard:
+    """Predictions beside the truth."""
+
+    outcome: Outcome
+    predicted: NDArray[Any]  # numbers, or positions among the classes
+    probabilities: Matrix  # a column for each class, or none
+    observed: NDArray[Any]
+    weights: Vector
+
+    @classmethod
+    def of(cls, outcome: Outcome, labels: Codes | None, columns: Mapping[str, Vector], rows: Observed) -> "Scorecard":
+        given = [columns[name] for one in outcome.classes if (name := f"probability[{one}]") in columns]
+        probabilities = np.reshape(given, (len(given), len(rows.weights))).T
+        return cls(outcome, columns["mean"] if labels is None else labels, probabilities, rows.response, rows.weights)
+
+    @classmethod
+    def join(cls, cards: list["Scorecard"]) -> "Scorecard":
+        return cls(cards[0].outcome, *map(np.concatenate, zip(*(card._arrays for card in cards), strict=True)))
+
+    def take(self, rows: Indices) -> "Scorecard":
+        return Scorecard(self.outcome, *(values[rows] for values in self._arrays))
+
+    @property
+    def _arrays(self) -> tuple[NDArray[Any], ...]:
+        return self.predicted, self.probabilities, self.observed, self.weights
+
+    @property
+    def _risks(self) -> tuple[Vector, Mask] | None:
+        """The event's probability, and where it happened."""
+        event = self.outcome.event
+        if event is None or not self.probabilities.size:
+            return None
+        return self.probabilities[:, event], self.observed == event
+
+    def measures(self, costs: Costs | None = None) -> dict[str, Estimate]:
+        if not self.outcome.classes:
+            return dict(_of_numbers(self.predicted, self.observed, self.weights))
+        found = dict(self._of_classes(costs))
+        return found | dict(_of_risks(*risks, self.weights)) if (risks := self._risks) else found
+
+    def report(self, costs: Costs | None = None) -> Report:
+        measures = self.measures(costs)
+        report = Report({name: one.value for name, one in measures.items()}, {"intervals": tabulate(measures.items())})
+        if "auc" in measures:
+            report.stats |= {"auc_lower": measures["auc"].lower, "auc_upper": measures["auc"].upper}
+        elif self._risks:
+            report.notes.append("The rows hold only one class, so there is no AUC or calibration.")
+        report.tables |= self.tables(most_roc_points=1000)
+        return report
+
+    def tables(self, most_roc_points: int) -> dict[str, Table]:
+        classes, weights = self.outcome.classes, self.weights
+        if not classes:
+            pairs = self.predicted, self.observed, weights
+            return {"calibration": curves.calibration(*pairs), "agreement": curves.agreement(*pairs)}
+        tables: dict[str, Table] = {
+            "confusion": {
+                "observed": [name for name in classes for _ in classes],
+                "predicted": classes * len(classes),
+                "count": np.bincount(self.observed * len(classes) + self.predicted, weights, len(classes) ** 2),
+            }
+        }
+        if (risks := self._risks) and 0 < risks[1].sum() < len(weights):
+            tables["roc"] = curves.roc(*risks, weights, most_roc_points)
+            tables["calibration"] = curves.calibration(*risks, weights)
+            tables["decision"] = curves.decision(*risks, weights)
+        return tables
+
+    def _of_classes(self, costs: Costs | None) -> _Measures:
+        observed, weights, right = self.observed, self.weights, self.predicted == self.observed
+        yield "accuracy", estimates.share(right, weights)
+        if costs:
+            yield "cost", estimates.mean(loss_matrix(self.outcome.classes, costs)[observed, self.predicted], weights)
+        if self.probabilities.size:
+            yield "log_loss", estimates.mean(-np.log(self.probabilities[np.arange(len(observed)), observed]), weights)
+        if self.outcome.event is not None:
+            events = observed == self.outcome.event
+            yield "sensitivity", estimates.share(right[events], weights[events])
+            yield "specificity", estimates.share(right[~events], weights[~events])
+
+
+def tabulate(measures: Iterable[tuple[str, Estimate]]) -> Table:
+    names, values = zip(*measures, strict=True)
+    return {"stat": names, **dict(zip(("estimate", "lower", "upper"), np.transpose(values), strict=True))}
+
+
+def _of_numbers(predicted: Vector, observed: Vector, weights: Vector) -> _Measures:
+    errors = predicted - observed
+    squared, bias = estimates.mean(errors**2, weights), estimates.mean(errors, weights)
+    yield "rmse", Estimate(*np.sqrt(np.maximum(squared, 0)))
+    yield "mae", estimates.mean(np.abs(errors), weights)
+    yield "bias", bias
+    yield "mard", estimates.mean(np.where(observed == 0, np.nan, np.abs(errors / observed)), weights)
+    deviations = observed - np.average(observed, weights=weights)
+    total = np.average(deviations**2, weights=weights) if np.ptp(observed) else np.nan
+    # A ratio of means, by the delta method.
+    explained = estimates.mean(1 - (squared.value + errors**2 - squared.value / total * deviations**2) / total, weights)
+    yield "r_squared", explained._replace(upper=np.minimum(explained.upper, 1))
+    centred = predicted - np.average(predicted, weights=weights)
+    variance = np.average(centred**2, weights=weights) if np.ptp(predicted) else np.nan
+    slope = np.average(centred * deviations, weights=weights) / variance
+    yield "calibration_slope", estimates.mean(slope + centred * (deviations - slope * centred) / variance, weights)
+    spread = estimates.spread(errors, weights)
     # Bland and Altman's approximation.
-    reach = special.stdtrit(len(errors) - 1, 0.975) * spread * np.sqrt(3 / len(errors))
-    for name, side in (("agreement_lower", -1), ("agreement_upper", 1)):
-        limit = errors.mean() + side * 1.96 * spread
-        _add(report, name, limit, limit - reach, limit + reach)
-    return report
+    reach = estimates.t_quantile(weights) * spread * np.sqrt(3 / estimates.effective_rows(weights))
+    yield "agreement_lower", Estimate.around(bias.value - 1.96 * spread, reach)
+    yield "agreement_upper", Estimate.around(bias.value + 1.96 * spread, reach)
 
 
-def judge_classes(outcome: Outcome, labels: Codes, probabilities: Sequence[Vector], observed: Codes) -> Report:
-    report, classes, right = Report(), outcome.classes, labels == observed
-    _add(report, "accuracy", *_share(right))
-    if probabilities:
-        _add(report, "log_loss", *_mean(-np.log(np.array(probabilities)[observed, np.arange(len(observed))])))
-    if outcome.event is not None:
-        _add(report, "sensitivity", *_share(right[observed == outcome.event]))
-        _add(report, "specificity", *_share(right[observed != outcome.event]))
-    report.tables["confusion"] = {
-        "observed": [name for name in classes for _ in classes],
-        "predicted": classes * len(classes),
-        "count": np.bincount(observed * len(classes) + labels, minlength=len(classes) ** 2),
-    }
-    return report
-
-
-def judge_risks(report: Report, risks: Vector, events: Mask) -> None:
-    _add(report, "brier", *_mean((risks - events) ** 2))
+def _of_risks(risks: Vector, events: Mask, weights: Vector) -> _Measures:
+    yield "brier", estimates.mean((risks - events) ** 2, weights)
     if events.all() or not events.any():
-        report.notes.append("The rows hold only one class, so there is no AUC or calibration.")
         return
-    ones = np.ones(len(risks))
-    of_events, of_others = placements(risks, events, ones), placements(risks, ~events, ones)
+    sides = [(placements(risks, side, weights), weights[side]) for side in (events, ~events)]
     # DeLong's variance.
-    reach = _Z * np.sqrt(sum(_spread(side) ** 2 / len(side) for side in (of_events, of_others)))
-    auc = of_events.mean()
-    report.stats |= {"auc_lower": np.maximum(auc - reach, 0), "auc_upper": np.minimum(auc + reach, 1)}
-    _add(report, "auc", auc, report.stats["auc_lower"], report.stats["auc_upper"])
+    reach = Z * math.hypot(*(estimates.standard_error(*side) for side in sides))
+    yield "auc", Estimate(*np.clip(Estimate.around(estimates.mean(*sides[0]).value, reach), 0, 1))
     logits = special.logit(np.clip(risks, 1e-300, 1 - 1e-16))
-    _add(report, "calibration_slope", *_last_coefficient(logits[:, None], 0 * ones, events))
-    _add(report, "calibration_intercept", *_last_coefficient(np.empty((len(risks), 0)), logits, events))
-    _add_curves(report, risks, events)
+    yield "calibration_slope", _last_coefficient(logits[:, None], 0 * logits, events, weights)
+    yield "calibration_intercept", _last_coefficient(np.empty((len(risks), 0)), logits, events, weights)
 
 
-def _add_curves(report: Report, risks: Vector, events: Mask) -> None:
-    def at_least(thresholds: Vector, members: Mask) -> Vector:
-        return np.asarray(members.sum() - np.sort(risks[members]).searchsorted(thresholds), float)
-
-    distinct = np.unique(risks)
-    cuts = np.append(np.inf, distinct[:: -(-len(distinct) // _MOST_ROC_POINTS)][::-1])
-    report.tables["roc"] = {
-        "threshold": cuts,
-        "sensitivity": at_least(cuts, events) / events.sum(),
-        "specificity": 1 - at_least(cuts, ~events) / (~events).sum(),
-    }
-    _, bins = np.unique(np.quantile(risks, np.arange(1, 10) / 10).searchsorted(risks), return_inverse=True)
-    counts = np.bincount(bins)
-    predicted, observed = (np.bincount(bins, values) / counts for values in (risks, events))
-    report.tables["calibration"] = {"predicted": predicted, "observed": observed, "count": counts}
-    cuts = np.arange(1, 100) / 100
-    odds = cuts / (1 - cuts)
-    report.tables["decision"] = {
-        "threshold": cuts,
-        "net_benefit": (at_least(cuts, events) - odds * at_least(cuts, ~events)) / len(risks),
-        "treat_all": events.mean() - odds * (1 - events.mean()),
-    }
-
-
-def _add(report: Report, name: str, estimate: float, lower: float, upper: float) -> None:
-    report.stats[name] = estimate
-    table = report.tables.setdefault("intervals", {"stat": [], "estimate": [], "lower": [], "upper": []})
-    for column, value in zip(table.values(), (name, estimate, lower, upper), strict=True):
-        assert isinstance(column, list)
-        column.append(value)
-
-
-def _spread(values: Vector) -> float:
-    return float(values.std(ddof=1)) if len(values) > 1 else np.nan
-
-
-def _mean(values: Vector) -> tuple[float, float, float]:
-    reach = special.stdtrit(len(values) - 1, 0.975) * _spread(values) / np.sqrt(len(values))
-    return values.mean(), values.mean() - reach, values.mean() + reach
-
-
-def _share(hits: Mask) -> tuple[float, float, float]:
-    """With Wilson's interval."""
-    if not len(hits):
-        return np.nan, np.nan, np.nan
-    share, pull = hits.mean(), _Z**2 / len(hits)
-    centre, reach = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return share, (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
-
-
-def _last_coefficient(matrix: Matrix, offset: Vector, events: Mask) -> tuple[float, float, float]:
+def _last_coefficient(matrix: Matrix, offset: Vector, events: Mask, weights: Vector) -> Estimate:
     """From a logistic regression with an intercept. NaN where it has no estimate."""
     design = DenseDesign(matrix, matrix.mean(axis=0), intercept=True)
-    problem = GlmProblem(design, make_family("binomial"), events.astype(float), np.ones(len(events)), offset)
+    weights = weights * (estimates.effective_rows(weights) / weights.sum())
+    problem = GlmProblem(design, make_family("binomial"), events.astype(float), weights, offset)
     start = problem.start() if matrix.std(axis=0).min(initial=1) > 1e-12 else None
     solution = maximize(problem.at, start, 50) if start else None
     if solution is None or not solution.converged:
-        return np.nan, np.nan, np.nan
-    estimate, reach = solution.point.coefficients[-1], _Z * abs(invert(solution.triangle)[-1, -1])
-    return estimate, estimate - reach, estimate + reach
+        return Estimate()
+    return Estimate.around(solution.point.coefficients[-1], Z * abs(invert(solution.triangle)[-1, -1]))

@@ -69,7 +69,7 @@ class Grid:
                 over = self.names[0]
                 shared = estimator.fit_path(training, self._problem.with_values(rest), over, self.values[over])
             points = self.points[place * self.line : (place + 1) * self.line]
-            found.append(shared or _EachFit(estimator, training, list(map(self._problem.with_values, points))))
+            found.append(shared or EachFit(estimator, training, list(map(self._problem.with_values, points))))
         return found
 
     def without_each(self, folds: Sequence[Indices]) -> Iterator[tuple[Sequence[Sweep], Encoder]]:
@@ -84,13 +84,17 @@ class Grid:
             if all(shortcut is not None for shortcut in shortcuts):
                 yield from ((sweeps, problem.encoder) for sweeps in zip(*filter(None, shortcuts), strict=True))
                 return
-        everything = np.arange(len(problem.rows.weights))
         for fold in folds:
-            training, encoder = problem.training_on(np.delete(everything, fold), relearning=True)
-            yield self.sweeps(training), encoder
+            yield self._without(fold)
+
+    def _without(self, fold: Indices) -> tuple[Sequence[Sweep], Encoder]:
+        part = self._problem.without(fold)
+        return self.sweeps(part.training), part.encoder
 
 
-class _EachFit(Sweep):
+class EachFit(Sweep):
+    """The models that plain fits give. A row that one refuses gets NaN."""
+
     def __init__(self, estimator: Estimator[Any], training: Training, settings: Sequence[Params]) -> None:
         self._estimator, self._fits = estimator, list[Fit]()
         for params in settings:

@@ -39,12 +39,16 @@ class Affine:
     """level + (x - centre) × slopes, for predictions. `slopes` is a vector, or has a column for each output."""
 
     def __init__(self, level: Vector | float, centre: Vector, slopes: Matrix, far: bool) -> None:
-        self._slopes = slopes
+        self.level, self.centre, self.slopes = level, centre, slopes
         # Folding the centre into the constant saves a pass, but would cancel for columns far from zero.
         self._centre = centre if far else None
         self._constant = np.asarray(level if far else level - centre @ slopes)
 
     def of(self, matrix: Matrix) -> Matrix:
         centred = matrix if self._centre is None else matrix - self._centre
-        values: Matrix = row_products(centred, self._slopes) + self._constant
+        values: Matrix = row_products(centred, self.slopes) + self._constant
         return values
+
+    def parts(self, matrix: Matrix) -> Matrix:
+        """What each column adds to the level, where there is one output."""
+        return np.asarray((matrix - self.centre) * self.slopes)

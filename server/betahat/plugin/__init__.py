@@ -6,13 +6,14 @@ from betahat.numerics.arrays import Codes, Indices, Mask, Matrix, Vector
 from betahat.plugin.contract import ClassParams, Estimator, Params, Response, Traits, Transform
 from betahat.plugin.hooks import hookimpl
 from betahat.plugin.inputs import Grouping, Interval, Rows, Smooth, Term, Training
-from betahat.plugin.results import Fit, Flag, Prediction, Report, State, Table
+from betahat.plugin.results import Contributions, Fit, Flag, Prediction, Report, State, Table
 from betahat.plugin.sweeps import Sweep
 
 __all__ = [
     "COVARIANCE_ROWS",
     "ClassParams",
     "Codes",
+    "Contributions",
     "Estimator",
     "Fit",
     "Flag",

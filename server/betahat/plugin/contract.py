@@ -11,7 +11,7 @@ import pydantic
 from betahat.errors import Refusal, listed, quoted, suggestion
 from betahat.numerics.arrays import Indices, Matrix, Vector
 from betahat.plugin.inputs import Rows, Training
-from betahat.plugin.results import Fit, Prediction, State
+from betahat.plugin.results import Contributions, Fit, Prediction, State
 from betahat.plugin.sweeps import Sweep
 
 
@@ -108,9 +108,14 @@ class Estimator(Method[P]):
         """The response's distribution, if the method assumes one. It decides the default loss."""
         return None
 
+    def open_parameter(self, params: P) -> str | None:
+        """The tunable parameter that the caller has left to be chosen, if any."""
+        name = next(iter(self.tunable), None)
+        return name if name and getattr(params, name) in (None, "auto") else None
+
     def wants_tuning(self, params: P) -> bool:
-        """Whether the host should choose the first tunable parameter, by cross-validation, before `fit`."""
-        return bool(self.tunable) and getattr(params, next(iter(self.tunable))) in (None, "auto")
+        """Whether the host should choose the open parameter by cross-validation, even if no folds are asked for."""
+        return self.open_parameter(params) is not None
 
     def grid(self, training: Training, params: P, over: str) -> Sequence[float] | None:
         """Sensible values of a tunable parameter, simplest first."""
@@ -133,6 +138,10 @@ class Estimator(Method[P]):
     @abstractmethod
     def predict(self, model: Any, rows: Rows) -> Prediction:
         """Runs in the server, on several threads at once. A row's answer must not depend on the other rows."""
+
+    def contributions(self, model: Any, rows: Rows) -> Contributions | None:
+        """For a model whose prediction, on the link's scale, is a sum over its terms."""
+        return None
 
 
 class Transform(Method[P]):

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
+from betahat.errors import Refusal, listed, quoted
 from betahat.numerics.arrays import Codes, Indices, Matrix, Vector
 
 Interval = Literal["confidence", "prediction"]
@@ -80,3 +82,18 @@ class Training:
     reserve: Callable[[int], None]
     # For work that `grid`, `fit_path` and `fit_folds` share. It lasts as long as these rows do.
     scratch: dict[str, Any] = field(default_factory=dict)
+
+    def columns_named(self, name: str, parameter: str) -> range:
+        """The columns of a term, or one column, that a parameter names."""
+        if name not in self._columns_by_name:
+            raise Refusal(
+                "INVALID_PARAMETER",
+                f"{quoted(parameter)} names {quoted(name)}, which is not a term of the formula; "
+                f"it has {listed([term.name for term in self.terms]) or 'none'}",
+            )
+        return self._columns_by_name[name]
+
+    @cached_property
+    def _columns_by_name(self) -> dict[str, range]:
+        single = {name: range(place, place + 1) for place, name in enumerate(self.column_names)}
+        return single | {term.name: term.columns for term in self.terms}

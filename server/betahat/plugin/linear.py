@@ -15,7 +15,7 @@ from betahat.numerics.columns import Affine, Moments
 from betahat.numerics.families import FAMILIES, Binomial, make_family
 from betahat.plugin.contract import Estimator, P, Response
 from betahat.plugin.inputs import Rows, Training
-from betahat.plugin.results import Fit, Prediction, Report, State, Table
+from betahat.plugin.results import Contributions, Fit, Prediction, Report, State, Table
 from betahat.plugin.sweeps import Sweep
 
 
@@ -141,6 +141,13 @@ class LinearModel(NamedTuple):
         eta = self.predictor.of(rows.matrix if self.used is None else rows.matrix[:, self.used])
         return _respond(self.family, eta if rows.offset is None else eta + rows.offset)
 
+    def contributions(self, rows: Rows) -> Contributions | None:
+        if self.family == "multinomial":
+            return None
+        parts, used = np.zeros(rows.matrix.shape), slice(None) if self.used is None else self.used
+        parts[:, used] = self.predictor.parts(rows.matrix[:, used])
+        return Contributions(float(self.predictor.level), parts)
+
 
 class LinearEstimator(Estimator[P]):
     """For an estimator whose `fit` ends in `LinearSweep.fit`."""
@@ -150,3 +157,6 @@ class LinearEstimator(Estimator[P]):
 
     def predict(self, model: LinearModel, rows: Rows) -> Prediction:
         return Prediction(model.predict(rows))
+
+    def contributions(self, model: LinearModel, rows: Rows) -> Contributions | None:
+        return model.contributions(rows)

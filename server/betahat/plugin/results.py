@@ -1,12 +1,13 @@
 """What an estimator hands back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
-from betahat.numerics.arrays import Mask
+from betahat.numerics.arrays import Mask, Matrix, Vector
 from betahat.plugin.inputs import Interval
 
 # Numeric arrays, numbers, text, booleans and None, in lists and text-keyed dicts. Nothing else can be stored.
@@ -23,12 +24,23 @@ class Report:
     tables: dict[str, Table] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def __or__(self, other: "Report") -> "Report":
+        return Report(self.stats | other.stats, self.tables | other.tables, self.notes + other.notes)
+
 
 @dataclass
 class Fit:
     state: State
     report: Report = field(default_factory=Report)
     intervals: tuple[Interval, ...] = ()  # those that `predict` can give from this state
+
+
+class Contributions(NamedTuple):
+    """With the offset, these add up to each row's linear predictor."""
+
+    baseline: float  # for a typical training row
+    columns: Matrix  # of the same shape as the rows' matrix
+    others: Mapping[str, Vector] = MappingProxyType({})  # by smooth or grouping
 
 
 class Flag(NamedTuple):

@@ -14,11 +14,13 @@ from betahat.errors import Refusal, quoted
 from betahat.jobs.messages import Progress, T, Task, Work
 from betahat.jobs.pool import WorkerPool
 from betahat.jobs.shared_frame import SharedFrame
+from betahat.modeling.decision import Costs
 from betahat.modeling.evaluation import evaluate
 from betahat.modeling.fitting import fit_and_seal
-from betahat.modeling.manifest import Artifact, FitSpec, StoredReport
+from betahat.modeling.manifest import Artifact, FitSpec, Resampling, StoredReport
 from betahat.modeling.path import path
 from betahat.modeling.sweeping import Grids
+from betahat.modeling.validation import validate
 from betahat.plugin.catalogue import Catalogue
 from betahat.registry import receipts
 from betahat.service.datasets import Datasets
@@ -94,7 +96,7 @@ class Training:
         job_id = check_request_id(order.request_id) or logs.new_id()
         with contextlib.ExitStack() as stack:
             rows = await self._table(self._intake.admit(stack, overflow=job_id in self._active), order.data)
-            body = fingerprint("fit", dataclasses.asdict(spec), new.model, new.promote, new.force, rows.digest)
+            body = fingerprint("fit", _as_asked(spec), new.model, new.promote, new.force, rows.digest)
 
             async def store(job: Job, artifact: Artifact) -> None:
                 job.advance(Progress("storing", None))
@@ -113,15 +115,28 @@ class Training:
                 )
 
     async def path(
-        self, spec: FitSpec, grids: Grids, tables: AsyncIterator[Incoming | str], seconds: float | None
+        self,
+        spec: FitSpec,
+        grids: Grids,
+        costs: Costs | None,
+        tables: AsyncIterator[Incoming | str],
+        seconds: float | None,
     ) -> Job:
         """`tables` gives the training rows, then any test rows."""
         self._check(spec)
-        return await self._report(spec.estimator, functools.partial(path, spec, grids), tables, seconds)
+        return await self._report(spec.estimator, functools.partial(path, spec, grids, costs), tables, seconds)
 
-    async def evaluate(self, ref: str, tables: AsyncIterator[Incoming | str], seconds: float | None) -> Job:
+    async def validate(
+        self, spec: FitSpec, asked: Resampling, tables: AsyncIterator[Incoming | str], seconds: float | None
+    ) -> Job:
+        self._check(spec)
+        return await self._report(spec.estimator, functools.partial(validate, spec, asked), tables, seconds)
+
+    async def evaluate(
+        self, ref: str, by: str, costs: Costs | None, tables: AsyncIterator[Incoming | str], seconds: float | None
+    ) -> Job:
         served = await self._serving.resolve(ref)
-        work = functools.partial(evaluate, served.manifest.spec, served.manifest.fitted)
+        work = functools.partial(evaluate, served.manifest.spec, served.manifest.fitted, by, costs)
         job = await self._report(served.manifest.spec.estimator, work, tables, seconds)
         job.ref = served.ref
         return job
@@ -226,3 +241,10 @@ class Training:
 
     def _count(self, state: str) -> int:
         return sum(active.job.state == state for active in list(self._active.values()))
+
+
+def _as_asked(spec: FitSpec) -> dict[str, Any]:
+    """Stored receipts must go on matching, so the options that the first format lacks count only when they are set."""
+    return {
+        name: value for name, value in dataclasses.asdict(spec).items() if value or name not in ("contract", "validate")
+    }

@@ -25,27 +25,31 @@ _sym_db = _symbol_database.Default()
 from betahat_wire.v1 import table_pb2 as betahat_dot_v1_dot_table__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x62\x65tahat/v1/prediction.proto\x12\nbetahat.v1\x1a\x16\x62\x65tahat/v1/table.proto\"D\n\x04\x43ost\x12\r\n\x05truth\x18\x01 \x01(\t\x12\x11\n\tpredicted\x18\x02 \x01(\t\x12\x11\n\x04\x63ost\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x07\n\x05_cost\"\xeb\x01\n\x0ePredictRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1f\n\x04rows\x18\x02 \x01(\x0b\x32\x11.betahat.v1.Table\x12&\n\x08interval\x18\x03 \x01(\x0e\x32\x14.betahat.v1.Interval\x12\x12\n\x05level\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12)\n\non_invalid\x18\x05 \x01(\x0e\x32\x15.betahat.v1.OnInvalid\x12\x1f\n\x05\x63osts\x18\x06 \x03(\x0b\x32\x10.betahat.v1.Cost\x12\x17\n\x0f\x65xpected_digest\x18\x07 \x01(\tB\x08\n\x06_level\"e\n\x0fPredictResponse\x12\x0b\n\x03ref\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\r\n\x05\x65vent\x18\x03 \x01(\t\x12&\n\x0bpredictions\x18\x04 \x01(\x0b\x32\x11.betahat.v1.Table\"C\n\x14PredictStreamRequest\x12+\n\x07request\x18\x01 \x01(\x0b\x32\x1a.betahat.v1.PredictRequest\"F\n\x15PredictStreamResponse\x12-\n\x08response\x18\x01 \x01(\x0b\x32\x1b.betahat.v1.PredictResponse*V\n\x08Interval\x12\x18\n\x14INTERVAL_UNSPECIFIED\x10\x00\x12\x17\n\x13INTERVAL_CONFIDENCE\x10\x01\x12\x17\n\x13INTERVAL_PREDICTION\x10\x02*Q\n\tOnInvalid\x12\x1a\n\x16ON_INVALID_UNSPECIFIED\x10\x00\x12\x13\n\x0fON_INVALID_FAIL\x10\x01\x12\x13\n\x0fON_INVALID_SKIP\x10\x02\x32\xb1\x01\n\x11PredictionService\x12\x42\n\x07Predict\x12\x1a.betahat.v1.PredictRequest\x1a\x1b.betahat.v1.PredictResponse\x12X\n\rPredictStream\x12 .betahat.v1.PredictStreamRequest\x1a!.betahat.v1.PredictStreamResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x62\x65tahat/v1/prediction.proto\x12\nbetahat.v1\x1a\x16\x62\x65tahat/v1/table.proto\"D\n\x04\x43ost\x12\r\n\x05truth\x18\x01 \x01(\t\x12\x11\n\tpredicted\x18\x02 \x01(\t\x12\x11\n\x04\x63ost\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x07\n\x05_cost\"\xe6\x02\n\x0ePredictRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1f\n\x04rows\x18\x02 \x01(\x0b\x32\x11.betahat.v1.Table\x12&\n\x08interval\x18\x03 \x01(\x0e\x32\x14.betahat.v1.Interval\x12\x12\n\x05level\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12)\n\non_invalid\x18\x05 \x01(\x0e\x32\x15.betahat.v1.OnInvalid\x12\x1f\n\x05\x63osts\x18\x06 \x03(\x0b\x32\x10.betahat.v1.Cost\x12\x17\n\x0f\x65xpected_digest\x18\x07 \x01(\t\x12\x34\n\x05units\x18\x08 \x03(\x0b\x32%.betahat.v1.PredictRequest.UnitsEntry\x12\x15\n\rcontributions\x18\t \x01(\x08\x1a,\n\nUnitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06_level\"e\n\x0fPredictResponse\x12\x0b\n\x03ref\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\r\n\x05\x65vent\x18\x03 \x01(\t\x12&\n\x0bpredictions\x18\x04 \x01(\x0b\x32\x11.betahat.v1.Table\"C\n\x14PredictStreamRequest\x12+\n\x07request\x18\x01 \x01(\x0b\x32\x1a.betahat.v1.PredictRequest\"F\n\x15PredictStreamResponse\x12-\n\x08response\x18\x01 \x01(\x0b\x32\x1b.betahat.v1.PredictResponse*V\n\x08Interval\x12\x18\n\x14INTERVAL_UNSPECIFIED\x10\x00\x12\x17\n\x13INTERVAL_CONFIDENCE\x10\x01\x12\x17\n\x13INTERVAL_PREDICTION\x10\x02*Q\n\tOnInvalid\x12\x1a\n\x16ON_INVALID_UNSPECIFIED\x10\x00\x12\x13\n\x0fON_INVALID_FAIL\x10\x01\x12\x13\n\x0fON_INVALID_SKIP\x10\x02\x32\xb1\x01\n\x11PredictionService\x12\x42\n\x07Predict\x12\x1a.betahat.v1.PredictRequest\x1a\x1b.betahat.v1.PredictResponse\x12X\n\rPredictStream\x12 .betahat.v1.PredictStreamRequest\x1a!.betahat.v1.PredictStreamResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'betahat_wire.v1.prediction_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_INTERVAL']._serialized_start=619
-  _globals['_INTERVAL']._serialized_end=705
-  _globals['_ONINVALID']._serialized_start=707
-  _globals['_ONINVALID']._serialized_end=788
+  _globals['_PREDICTREQUEST_UNITSENTRY']._loaded_options = None
+  _globals['_PREDICTREQUEST_UNITSENTRY']._serialized_options = b'8\001'
+  _globals['_INTERVAL']._serialized_start=742
+  _globals['_INTERVAL']._serialized_end=828
+  _globals['_ONINVALID']._serialized_start=830
+  _globals['_ONINVALID']._serialized_end=911
   _globals['_COST']._serialized_start=67
   _globals['_COST']._serialized_end=135
   _globals['_PREDICTREQUEST']._serialized_start=138
-  _globals['_PREDICTREQUEST']._serialized_end=373
-  _globals['_PREDICTRESPONSE']._serialized_start=375
-  _globals['_PREDICTRESPONSE']._serialized_end=476
-  _globals['_PREDICTSTREAMREQUEST']._serialized_start=478
-  _globals['_PREDICTSTREAMREQUEST']._serialized_end=545
-  _globals['_PREDICTSTREAMRESPONSE']._serialized_start=547
-  _globals['_PREDICTSTREAMRESPONSE']._serialized_end=617
-  _globals['_PREDICTIONSERVICE']._serialized_start=791
-  _globals['_PREDICTIONSERVICE']._serialized_end=968
+  _globals['_PREDICTREQUEST']._serialized_end=496
+  _globals['_PREDICTREQUEST_UNITSENTRY']._serialized_start=442
+  _globals['_PREDICTREQUEST_UNITSENTRY']._serialized_end=486
+  _globals['_PREDICTRESPONSE']._serialized_start=498
+  _globals['_PREDICTRESPONSE']._serialized_end=599
+  _globals['_PREDICTSTREAMREQUEST']._serialized_start=601
+  _globals['_PREDICTSTREAMREQUEST']._serialized_end=668
+  _globals['_PREDICTSTREAMRESPONSE']._serialized_start=670
+  _globals['_PREDICTSTREAMRESPONSE']._serialized_end=740
+  _globals['_PREDICTIONSERVICE']._serialized_start=914
+  _globals['_PREDICTIONSERVICE']._serialized_end=1091
 # @@protoc_insertion_point(module_scope)

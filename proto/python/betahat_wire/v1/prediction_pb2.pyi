@@ -100,6 +100,22 @@ class PredictRequest(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class UnitsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     MODEL_FIELD_NUMBER: builtins.int
     ROWS_FIELD_NUMBER: builtins.int
     INTERVAL_FIELD_NUMBER: builtins.int
@@ -107,6 +123,8 @@ class PredictRequest(google.protobuf.message.Message):
     ON_INVALID_FIELD_NUMBER: builtins.int
     COSTS_FIELD_NUMBER: builtins.int
     EXPECTED_DIGEST_FIELD_NUMBER: builtins.int
+    UNITS_FIELD_NUMBER: builtins.int
+    CONTRIBUTIONS_FIELD_NUMBER: builtins.int
     model: builtins.str
     """A version (`pima@3`), an alias (`pima@staging`) or a bare name, which means `pima@live`."""
     interval: global___Interval.ValueType
@@ -116,6 +134,8 @@ class PredictRequest(google.protobuf.message.Message):
     on_invalid: global___OnInvalid.ValueType
     expected_digest: builtins.str
     """If set, the call is refused unless the version has this digest."""
+    contributions: builtins.bool
+    """Asks for `baseline` and each `contribution[TERM]`, which add up to the prediction on the link's scale."""
     @property
     def rows(self) -> betahat_wire.v1.table_pb2.Table:
         """Columns that the version does not use are ignored."""
@@ -123,6 +143,10 @@ class PredictRequest(google.protobuf.message.Message):
     @property
     def costs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Cost]:
         """Makes `label` the class of least expected loss. A pair not given costs 1, or 0 if the classes are the same."""
+
+    @property
+    def units(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """The unit of each column named. The call is refused unless the version's contract has the same."""
 
     def __init__(
         self,
@@ -134,9 +158,11 @@ class PredictRequest(google.protobuf.message.Message):
         on_invalid: global___OnInvalid.ValueType = ...,
         costs: collections.abc.Iterable[global___Cost] | None = ...,
         expected_digest: builtins.str = ...,
+        units: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        contributions: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_level", b"_level", "level", b"level", "rows", b"rows"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_level", b"_level", "costs", b"costs", "expected_digest", b"expected_digest", "interval", b"interval", "level", b"level", "model", b"model", "on_invalid", b"on_invalid", "rows", b"rows"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_level", b"_level", "contributions", b"contributions", "costs", b"costs", "expected_digest", b"expected_digest", "interval", b"interval", "level", b"level", "model", b"model", "on_invalid", b"on_invalid", "rows", b"rows", "units", b"units"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_level", b"_level"]) -> typing.Literal["level"] | None: ...
 
 global___PredictRequest = PredictRequest

@@ -137,12 +137,18 @@ class VersionDetails(google.protobuf.message.Message):
     EVENT_FIELD_NUMBER: builtins.int
     INTERVALS_FIELD_NUMBER: builtins.int
     LIBRARIES_FIELD_NUMBER: builtins.int
+    RESPONSE_FIELD_NUMBER: builtins.int
+    RESPONSE_UNIT_FIELD_NUMBER: builtins.int
     weights: builtins.str
     """The column of prior weights, if any."""
     seed: builtins.int
     data_digest: builtins.str
     """SHA-256 of the training table."""
     event: builtins.str
+    response: builtins.str
+    """As the formula has it. Empty if there is none."""
+    response_unit: builtins.str
+    """From the fit's contract."""
     @property
     def params(self) -> google.protobuf.struct_pb2.Struct:
         """Every parameter, defaults included."""
@@ -171,9 +177,11 @@ class VersionDetails(google.protobuf.message.Message):
         event: builtins.str = ...,
         intervals: collections.abc.Iterable[builtins.str] | None = ...,
         libraries: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        response: builtins.str = ...,
+        response_unit: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["params", b"params"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["classes", b"classes", "data_digest", b"data_digest", "event", b"event", "inputs", b"inputs", "intervals", b"intervals", "libraries", b"libraries", "params", b"params", "seed", b"seed", "weights", b"weights"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["classes", b"classes", "data_digest", b"data_digest", "event", b"event", "inputs", b"inputs", "intervals", b"intervals", "libraries", b"libraries", "params", b"params", "response", b"response", "response_unit", b"response_unit", "seed", b"seed", "weights", b"weights"]) -> None: ...
 
 global___VersionDetails = VersionDetails
 
@@ -189,12 +197,19 @@ class Input(google.protobuf.message.Message):
     MINIMUM_FIELD_NUMBER: builtins.int
     MAXIMUM_FIELD_NUMBER: builtins.int
     AXIS_FIELD_NUMBER: builtins.int
+    UNIT_FIELD_NUMBER: builtins.int
+    PLAUSIBLE_MINIMUM_FIELD_NUMBER: builtins.int
+    PLAUSIBLE_MAXIMUM_FIELD_NUMBER: builtins.int
     name: builtins.str
     width: builtins.int
     """The numbers in each row: 1, more for a block, or 0 for a categorical column."""
     minimum: builtins.float
     """The training range of a numeric predictor; for a block, over all its positions."""
     maximum: builtins.float
+    unit: builtins.str
+    """From the fit's contract. A row beyond this range is refused."""
+    plausible_minimum: builtins.float
+    plausible_maximum: builtins.float
     @property
     def levels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The values that a categorical predictor may take."""
@@ -212,13 +227,20 @@ class Input(google.protobuf.message.Message):
         minimum: builtins.float | None = ...,
         maximum: builtins.float | None = ...,
         axis: collections.abc.Iterable[builtins.float] | None = ...,
+        unit: builtins.str = ...,
+        plausible_minimum: builtins.float | None = ...,
+        plausible_maximum: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_maximum", b"_maximum", "_minimum", b"_minimum", "maximum", b"maximum", "minimum", b"minimum"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_maximum", b"_maximum", "_minimum", b"_minimum", "axis", b"axis", "levels", b"levels", "maximum", b"maximum", "minimum", b"minimum", "name", b"name", "width", b"width"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_maximum", b"_maximum", "_minimum", b"_minimum", "_plausible_maximum", b"_plausible_maximum", "_plausible_minimum", b"_plausible_minimum", "maximum", b"maximum", "minimum", b"minimum", "plausible_maximum", b"plausible_maximum", "plausible_minimum", b"plausible_minimum"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_maximum", b"_maximum", "_minimum", b"_minimum", "_plausible_maximum", b"_plausible_maximum", "_plausible_minimum", b"_plausible_minimum", "axis", b"axis", "levels", b"levels", "maximum", b"maximum", "minimum", b"minimum", "name", b"name", "plausible_maximum", b"plausible_maximum", "plausible_minimum", b"plausible_minimum", "unit", b"unit", "width", b"width"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_maximum", b"_maximum"]) -> typing.Literal["maximum"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_minimum", b"_minimum"]) -> typing.Literal["minimum"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_plausible_maximum", b"_plausible_maximum"]) -> typing.Literal["plausible_maximum"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_plausible_minimum", b"_plausible_minimum"]) -> typing.Literal["plausible_minimum"] | None: ...
 
 global___Input = Input
 

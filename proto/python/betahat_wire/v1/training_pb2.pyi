@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+import betahat_wire.v1.prediction_pb2
 import betahat_wire.v1.registry_pb2
 import betahat_wire.v1.table_pb2
 import builtins
@@ -123,6 +124,24 @@ class FitSpec(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class ContractEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> global___Declared: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: global___Declared | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     MODEL_FIELD_NUMBER: builtins.int
     ESTIMATOR_FIELD_NUMBER: builtins.int
     FORMULA_FIELD_NUMBER: builtins.int
@@ -136,6 +155,8 @@ class FitSpec(google.protobuf.message.Message):
     REQUEST_ID_FIELD_NUMBER: builtins.int
     VALIDATION_FIELD_NUMBER: builtins.int
     BOOTSTRAP_FIELD_NUMBER: builtins.int
+    CONTRACT_FIELD_NUMBER: builtins.int
+    VALIDATE_FIELD_NUMBER: builtins.int
     model: builtins.str
     """The model that gets the new version."""
     estimator: builtins.str
@@ -165,6 +186,14 @@ class FitSpec(google.protobuf.message.Message):
     def validation(self) -> global___Validation:
         """How a parameter that is left open gets chosen. With none open, setting it cross-validates the one model."""
 
+    @property
+    def contract(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___Declared]:
+        """By the name of a numeric input or of the response. The training rows must keep to it too."""
+
+    @property
+    def validate(self) -> global___Resampling:
+        """If set, the version's report also has the tables that Validate gives."""
+
     def __init__(
         self,
         *,
@@ -181,11 +210,64 @@ class FitSpec(google.protobuf.message.Message):
         request_id: builtins.str = ...,
         validation: global___Validation | None = ...,
         bootstrap: builtins.int = ...,
+        contract: collections.abc.Mapping[builtins.str, global___Declared] | None = ...,
+        validate: global___Resampling | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["params", b"params", "validation", b"validation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["bootstrap", b"bootstrap", "dataset", b"dataset", "estimator", b"estimator", "force", b"force", "formula", b"formula", "model", b"model", "params", b"params", "promote", b"promote", "reason", b"reason", "request_id", b"request_id", "seed", b"seed", "validation", b"validation", "weights", b"weights"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["params", b"params", "validate", b"validate", "validation", b"validation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["bootstrap", b"bootstrap", "contract", b"contract", "dataset", b"dataset", "estimator", b"estimator", "force", b"force", "formula", b"formula", "model", b"model", "params", b"params", "promote", b"promote", "reason", b"reason", "request_id", b"request_id", "seed", b"seed", "validate", b"validate", "validation", b"validation", "weights", b"weights"]) -> None: ...
 
 global___FitSpec = FitSpec
+
+@typing.final
+class Declared(google.protobuf.message.Message):
+    """What a column may hold. A prediction that states another unit, or has a value beyond the range, is refused."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    UNIT_FIELD_NUMBER: builtins.int
+    MINIMUM_FIELD_NUMBER: builtins.int
+    MAXIMUM_FIELD_NUMBER: builtins.int
+    unit: builtins.str
+    """Compared letter for letter."""
+    minimum: builtins.float
+    maximum: builtins.float
+    def __init__(
+        self,
+        *,
+        unit: builtins.str = ...,
+        minimum: builtins.float | None = ...,
+        maximum: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_maximum", b"_maximum", "_minimum", b"_minimum", "maximum", b"maximum", "minimum", b"minimum"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_maximum", b"_maximum", "_minimum", b"_minimum", "maximum", b"maximum", "minimum", b"minimum", "unit", b"unit"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_maximum", b"_maximum"]) -> typing.Literal["maximum"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_minimum", b"_minimum"]) -> typing.Literal["minimum"] | None: ...
+
+global___Declared = Declared
+
+@typing.final
+class Resampling(google.protobuf.message.Message):
+    """How to validate a fit on its own rows. Rows of one group in `validation.groups` stay together."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    METHOD_FIELD_NUMBER: builtins.int
+    RESAMPLES_FIELD_NUMBER: builtins.int
+    method: builtins.str
+    """`cv`, for nested cross-validation, or `bootstrap`, for the optimism bootstrap. Unset means `cv`."""
+    resamples: builtins.int
+    """The outer folds, 10 if unset, or the bootstrap's resamples, 200 if unset."""
+    def __init__(
+        self,
+        *,
+        method: builtins.str = ...,
+        resamples: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["method", b"method", "resamples", b"resamples"]) -> None: ...
+
+global___Resampling = Resampling
 
 @typing.final
 class Validation(google.protobuf.message.Message):
@@ -258,6 +340,7 @@ class PathSpec(google.protobuf.message.Message):
     VALIDATION_FIELD_NUMBER: builtins.int
     GRIDS_FIELD_NUMBER: builtins.int
     TEST_DATASET_FIELD_NUMBER: builtins.int
+    COSTS_FIELD_NUMBER: builtins.int
     estimator: builtins.str
     formula: builtins.str
     weights: builtins.str
@@ -275,6 +358,10 @@ class PathSpec(google.protobuf.message.Message):
     def grids(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Grid]:
         """At most two. None means the main parameter's default grid."""
 
+    @property
+    def costs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[betahat_wire.v1.prediction_pb2.Cost]:
+        """Makes the loss the mean cost of the class of least expected loss, as in PredictRequest."""
+
     def __init__(
         self,
         *,
@@ -287,9 +374,10 @@ class PathSpec(google.protobuf.message.Message):
         validation: global___Validation | None = ...,
         grids: collections.abc.Iterable[global___Grid] | None = ...,
         test_dataset: builtins.str = ...,
+        costs: collections.abc.Iterable[betahat_wire.v1.prediction_pb2.Cost] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["params", b"params", "validation", b"validation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["dataset", b"dataset", "estimator", b"estimator", "formula", b"formula", "grids", b"grids", "params", b"params", "seed", b"seed", "test_dataset", b"test_dataset", "validation", b"validation", "weights", b"weights"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["costs", b"costs", "dataset", b"dataset", "estimator", b"estimator", "formula", b"formula", "grids", b"grids", "params", b"params", "seed", b"seed", "test_dataset", b"test_dataset", "validation", b"validation", "weights", b"weights"]) -> None: ...
 
 global___PathSpec = PathSpec
 
@@ -359,14 +447,22 @@ class EvaluateRequest(google.protobuf.message.Message):
     DATASET_FIELD_NUMBER: builtins.int
     ROWS_FIELD_NUMBER: builtins.int
     TOTAL_ROWS_FIELD_NUMBER: builtins.int
+    BY_FIELD_NUMBER: builtins.int
+    COSTS_FIELD_NUMBER: builtins.int
     ref: builtins.str
     """In the first message only."""
     dataset: builtins.str
     """An uploaded data set, in place of rows."""
     total_rows: builtins.int
     """As in FitRequest."""
+    by: builtins.str
+    """A column of subgroups, for the table `subgroups`."""
     @property
     def rows(self) -> betahat_wire.v1.table_pb2.Table: ...
+    @property
+    def costs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[betahat_wire.v1.prediction_pb2.Cost]:
+        """As in PredictRequest. They decide each label, and add the stat `cost`."""
+
     def __init__(
         self,
         *,
@@ -374,9 +470,11 @@ class EvaluateRequest(google.protobuf.message.Message):
         dataset: builtins.str = ...,
         rows: betahat_wire.v1.table_pb2.Table | None = ...,
         total_rows: builtins.int = ...,
+        by: builtins.str = ...,
+        costs: collections.abc.Iterable[betahat_wire.v1.prediction_pb2.Cost] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["rows", b"rows"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["dataset", b"dataset", "ref", b"ref", "rows", b"rows", "total_rows", b"total_rows"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["by", b"by", "costs", b"costs", "dataset", b"dataset", "ref", b"ref", "rows", b"rows", "total_rows", b"total_rows"]) -> None: ...
 
 global___EvaluateRequest = EvaluateRequest
 
@@ -402,6 +500,100 @@ class EvaluateResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["job", b"job", "report", b"report"]) -> None: ...
 
 global___EvaluateResponse = EvaluateResponse
+
+@typing.final
+class ValidateSpec(google.protobuf.message.Message):
+    """The fit to validate. The fields that FitSpec also has mean the same here."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ESTIMATOR_FIELD_NUMBER: builtins.int
+    FORMULA_FIELD_NUMBER: builtins.int
+    PARAMS_FIELD_NUMBER: builtins.int
+    WEIGHTS_FIELD_NUMBER: builtins.int
+    SEED_FIELD_NUMBER: builtins.int
+    DATASET_FIELD_NUMBER: builtins.int
+    VALIDATION_FIELD_NUMBER: builtins.int
+    VALIDATE_FIELD_NUMBER: builtins.int
+    estimator: builtins.str
+    formula: builtins.str
+    weights: builtins.str
+    seed: builtins.int
+    dataset: builtins.str
+    @property
+    def params(self) -> google.protobuf.struct_pb2.Struct: ...
+    @property
+    def validation(self) -> global___Validation: ...
+    @property
+    def validate(self) -> global___Resampling: ...
+    def __init__(
+        self,
+        *,
+        estimator: builtins.str = ...,
+        formula: builtins.str = ...,
+        params: google.protobuf.struct_pb2.Struct | None = ...,
+        weights: builtins.str = ...,
+        seed: builtins.int = ...,
+        dataset: builtins.str = ...,
+        validation: global___Validation | None = ...,
+        validate: global___Resampling | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["params", b"params", "validate", b"validate", "validation", b"validation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["dataset", b"dataset", "estimator", b"estimator", "formula", b"formula", "params", b"params", "seed", b"seed", "validate", b"validate", "validation", b"validation", "weights", b"weights"]) -> None: ...
+
+global___ValidateSpec = ValidateSpec
+
+@typing.final
+class ValidateRequest(google.protobuf.message.Message):
+    """One chunk of the rows to validate a fit on."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SPEC_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    TOTAL_ROWS_FIELD_NUMBER: builtins.int
+    total_rows: builtins.int
+    """As in FitRequest."""
+    @property
+    def spec(self) -> global___ValidateSpec:
+        """In the first message only."""
+
+    @property
+    def rows(self) -> betahat_wire.v1.table_pb2.Table: ...
+    def __init__(
+        self,
+        *,
+        spec: global___ValidateSpec | None = ...,
+        rows: betahat_wire.v1.table_pb2.Table | None = ...,
+        total_rows: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["rows", b"rows", "spec", b"spec"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["rows", b"rows", "spec", b"spec", "total_rows", b"total_rows"]) -> None: ...
+
+global___ValidateRequest = ValidateRequest
+
+@typing.final
+class ValidateResponse(google.protobuf.message.Message):
+    """Progress, or one part of the report, whose table `validation` has each stat's apparent and validated value."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: builtins.int
+    REPORT_FIELD_NUMBER: builtins.int
+    @property
+    def job(self) -> global___Job: ...
+    @property
+    def report(self) -> betahat_wire.v1.table_pb2.Report: ...
+    def __init__(
+        self,
+        *,
+        job: global___Job | None = ...,
+        report: betahat_wire.v1.table_pb2.Report | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["job", b"job", "report", b"report"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["job", b"job", "report", b"report"]) -> None: ...
+
+global___ValidateResponse = ValidateResponse
 
 @typing.final
 class FitRequest(google.protobuf.message.Message):
