@@ -111,6 +111,10 @@ def _start(training: Training, design: DenseDesign, problem: GlmProblem) -> GlmP
             point = problem.at(rough.point.coefficients)
             if np.isfinite(point.objective):
                 return point
+    return valid_start(training, problem)
+
+
+def valid_start(training: Training, problem: GlmProblem) -> GlmPoint:
     if start := problem.start():
         return start
     raise not_converged(training, f"the {quoted(problem.family.link.name)} `link` gives no valid start, so try another")
@@ -119,6 +123,15 @@ def _start(training: Training, design: DenseDesign, problem: GlmProblem) -> GlmP
 def _estimate_coefficients(
     training: Training, basis: Basis, problem: GlmProblem, start: GlmPoint | None = None
 ) -> Solution[GlmPoint]:
+    family, way_out = problem.family, "set the parameter `firth` to true"
+    if family.nuisance or family.estimates_dispersion:
+        way_out = f"use the {'binomial' if family.highest == 1 else 'poisson'} family and {way_out}"
+    return estimate_from(training, basis, start or _start(training, basis.design, problem), way_out)
+
+
+def estimate_from(training: Training, basis: Basis, start: GlmPoint, way_out: str) -> Solution[GlmPoint]:
+    """`basis` has the columns that are free of any penalty. `way_out` is the advice if they separate the rows."""
+    problem = start.problem
     family, y = problem.family, problem.response
     _, highest = family.predictor_range()
 
@@ -128,21 +141,22 @@ def _estimate_coefficients(
         return separating_columns(basis.columns, basis.kept, signs)
 
     can_separate = family.discrete and family.link.logarithmic and not problem.firth
-    way_out = "set the parameter `firth` to true"
-    if family.nuisance or family.estimates_dispersion:
-        way_out = f"use the {'binomial' if family.highest == 1 else 'poisson'} family and {way_out}"
-    start = start or _start(training, basis.design, problem)
     solution = climb(training, problem.at, start, separated if can_separate else None, way_out)
-    if (on_edge := _rows_on_the_edge(basis, solution.point)).any():
+    check_edges(training, basis, solution.point)
+    if not solution.converged:
+        raise not_converged(training)
+    return solution
+
+
+def check_edges(training: Training, basis: Basis, point: GlmPoint) -> None:
+    family = point.problem.family
+    if (on_edge := _rows_on_the_edge(basis, point)).any():
         raise Refusal(
             "ON_THE_BOUNDARY",
             f"with the {quoted(family.link.name)} link, the fitted mean of row "
             f"{training.row_numbers[int(on_edge.argmax())]} is driven to the edge of its range, where errors and tests "
             f"do not hold; use the {quoted(family.default_link)} `link`",
         )
-    if not solution.converged:
-        raise not_converged(training)
-    return solution
 
 
 def _rows_on_the_edge(basis: Basis, point: GlmPoint) -> Mask:

@@ -51,13 +51,13 @@ def estimable_basis(training: Training, copies: int = 1) -> Basis:
 
 def alias_notes(training: Training, basis: Basis) -> list[str]:
     names = column_names(training)
-    aliased = [names[column] for column in basis.aliased]
+    aliased = [names[column] for column in basis.aliased if column < len(names)]
     if not aliased:
         return []
     return [f"Not estimated, being constant or a combination of earlier columns (aliased): {listed(aliased, 50)}."]
 
 
-def exactness_notes(training: Training, df: int, residual_squares: float, response_squares: float) -> list[str]:
+def exactness_notes(training: Training, df: float, residual_squares: float, response_squares: float) -> list[str]:
     """For a model that estimates its dispersion from the residuals."""
     if not df:
         return ["There are as many coefficients as rows, so there are no errors, tests or intervals."]
@@ -124,15 +124,19 @@ def add_covariance(report: Report, labels: Table, root: Matrix, aliased: Indices
 
 
 class Inference:
-    """The estimates of one linear predictor. `root` × `root`' is the covariance of the design's `coefficients`."""
+    """The estimates of one linear predictor. `root` × `root`' is the covariance of the design's `coefficients`.
+
+    If the basis has further columns after those of `training`, they are not reported.
+    """
 
     def __init__(self, training: Training, basis: Basis, coefficients: Vector, root: Matrix, test_df: float) -> None:
         self._training, self._basis, self._df = training, basis, test_df
-        self._estimates, self._root = basis.in_data_units(coefficients), basis.in_data_units(root)
-        self._is_kept = np.isin(np.arange(basis.columns.size), basis.kept)
+        count = len(training.column_names) + training.intercept
+        self._estimates, self._root = basis.in_data_units(coefficients)[:count], basis.in_data_units(root)[:count]
+        self._is_kept = np.isin(np.arange(count), basis.kept)
 
     def report(self, interval_df: float) -> Report:
-        names, aliased = column_names(self._training), self._basis.aliased
+        names, aliased = column_names(self._training), np.flatnonzero(~self._is_kept)
         report = Report(notes=alias_notes(self._training, self._basis))
         report.tables["coefficients"] = coefficient_table(
             names, self._estimates, self._root, aliased, self._df, interval_df

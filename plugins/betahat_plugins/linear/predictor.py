@@ -52,13 +52,20 @@ class LinearPredictor:
         return eta
 
     def std_error(self, rows: Rows) -> Vector:
-        assert self._root is not None
-        turned = self._root.of(rows.matrix)
+        turned = self._turned(rows)
         return np.asarray(np.sqrt(np.vecdot(turned, turned)))
 
     def flags(self, rows: Rows) -> list[Flag]:
         """Dropping an aliased column is harmless only for rows that keep the training rows' relation."""
         if self._null is None:
             return []
-        departs = (np.abs(self._null.of(rows.matrix)) > self._null_tolerance).any(axis=1)
+        departs = (np.abs(self._departures(rows)) > self._null_tolerance).any(axis=1)
         return [Flag("extrapolated", self._unestimable, departs)]
+
+    def _turned(self, rows: Rows) -> Matrix:
+        assert self._root is not None
+        return self._root.of(rows.matrix)
+
+    def _departures(self, rows: Rows) -> Matrix:
+        assert self._null is not None
+        return self._null.of(rows.matrix)

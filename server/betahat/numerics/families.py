@@ -30,6 +30,14 @@ class Working(NamedTuple):
         return float(np.sum(self.score[informative] ** 2 / self.information[informative]))
 
 
+class Curvature(NamedTuple):
+    """Each row's observed second derivative of deviance/2 in η, and how it and the expected one change with η."""
+
+    observed: Vector
+    observed_slope: Vector
+    expected_slope: Vector
+
+
 @dataclass(frozen=True)
 class Family(ABC):
     link: Link
@@ -45,6 +53,8 @@ class Family(ABC):
     # The parameters besides the coefficients that AIC counts.
     nuisance: ClassVar[int] = 1
     domain: ClassVar[str] = "above 0"
+    # How many times μ is a factor of the variance.
+    power: ClassVar[int] = 1
 
     @abstractmethod
     def variance(self, mu: Vector) -> Vector: ...
@@ -93,11 +103,37 @@ class Family(ABC):
         ratio = np.divide(slope, self.variance(mu), out=np.zeros_like(mu), where=slope != 0)
         return self.unit_deviance(y, mu), ratio * (y - mu), ratio * slope
 
+    @property
+    def canonical(self) -> bool:
+        """Whether the observed information is the expected."""
+        return self.link.name == self.default_link
+
+    def variance_rates(self, eta: Vector) -> list[Vector]:
+        """The variance is a product of factors that are straight in μ. This is the slope in η of each one's log."""
+        rate = np.ones_like(eta) if self.link.name == "log" else self.link.slope(eta) / self.link.mean(eta)
+        return [rate] * self.power
+
+    @np.errstate(all="ignore")
+    def curvature(self, eta: Vector, working: Working) -> Curvature:
+        _, score, expected = working
+        bend = self.link.bend(eta)
+        if self.canonical:
+            slope = expected * bend
+            return Curvature(expected, slope, slope)
+        rates = self.variance_rates(eta)
+        # The score is (y - μ) times a ratio. These are the first two derivatives of that ratio's log.
+        first = bend - sum(rates)
+        second = self.link.bend_slope(eta) - sum(rate * (bend - rate) for rate in rates)
+        observed, expected_slope = expected - score * first, expected * (first + bend)
+        parts = observed, expected_slope + observed * first - score * second, expected_slope
+        return Curvature(*(np.where(expected > 0, part, 0.0) for part in parts))
+
 
 class Gaussian(Family):
     default_link = "identity"
     lowest = -np.inf
     domain = "finite"
+    power = 0
 
     def variance(self, mu: Vector) -> Vector:
         return np.ones_like(mu)
@@ -146,6 +182,10 @@ class Binomial(Family):
         if y @ rest:
             losses += _entropy(y)
         return -2 * losses, y * tails.slope_over_p - rest * tails.slope_over_q, tails.slope_over_p * tails.slope_over_q
+
+    def variance_rates(self, eta: Vector) -> list[Vector]:
+        tails = self.link.tails(eta)
+        return [tails.slope_over_p, -tails.slope_over_q]
 
 
 def _entropy(p: Vector) -> Vector:
@@ -203,6 +243,13 @@ class NegativeBinomial(Poisson):
     def variance(self, mu: Vector) -> Vector:
         return mu + mu * mu / self.theta
 
+    @property
+    def canonical(self) -> bool:
+        return False
+
+    def variance_rates(self, eta: Vector) -> list[Vector]:
+        return [*super().variance_rates(eta), self.link.slope(eta) / (self.theta + self.link.mean(eta))]
+
     def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
         if np.isinf(self.theta):
             return super().unit_deviance(y, mu)
@@ -219,20 +266,21 @@ class NegativeBinomial(Poisson):
         saturated = ways - theta * np.log1p(y / theta) + special.xlogy(y, y / (theta + y))
         return float(weights @ saturated - deviance / 2)
 
-    def best_theta(self, y: Vector, mu: Vector, weights: Vector) -> float:
-        """The theta of greatest likelihood at these means."""
+    def best_theta(self, y: Vector, mu: Vector, weights: Vector, credit: float = 0.0) -> float:
+        """The theta that, at these means, maximises the log-likelihood plus credit × log(1 + their mean/theta)."""
         from scipy import optimize  # slow to import, and only fits need it
 
         counts, positions = np.unique(y, return_inverse=True)
-        totals = np.bincount(positions, weights)
+        totals, mean = np.bincount(positions, weights), float(np.average(mu, weights=weights))
 
         def slope(log_theta: float) -> float:
             theta = np.exp(log_theta)
             gains = totals @ (special.digamma(counts + theta) - special.digamma(theta))
+            gains -= credit * mean / (theta * (theta + mean))
             return float(gains + weights @ ((mu - y) / (theta + mu) - np.log1p(mu / theta)))
 
         # Past this, the extra variance is lost in the rounding of the slope.
-        ceiling = np.log(1e5 * max(1.0, float(np.average(mu, weights=weights))))
+        ceiling = np.log(1e5 * max(1.0, mean))
         high = min(np.log(self.theta), ceiling) if np.isfinite(self.theta) else 0.0
         while slope(high) > 0:
             high += 1
@@ -250,12 +298,13 @@ def _log_ratio(top: Vector, bottom: Vector, difference: Vector) -> Vector:
 
 class Gamma(Family):
     default_link = "inverse"
+    power = 2
 
     def variance(self, mu: Vector) -> Vector:
         return mu * mu
 
     def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
-        return np.asarray(2 * ((y - mu) / mu - np.log(y / mu)))
+        return np.asarray(2 * ((y - mu) / mu - _log_ratio(y, mu, y - mu)))
 
     def log_likelihood(self, y: Vector, weights: Vector, deviance: float) -> float:
         total = weights.sum()
@@ -265,6 +314,7 @@ class Gamma(Family):
 
 class InverseGaussian(Family):
     default_link = "inverse_squared"
+    power = 3
 
     def variance(self, mu: Vector) -> Vector:
         return mu**3

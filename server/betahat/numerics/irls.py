@@ -1,7 +1,7 @@
 """The likelihood of a generalized linear model, for `scoring.maximize` to climb."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.numerics.arrays import Matrix, Vector
 from betahat.numerics.families import Family, Working
-from betahat.numerics.least_squares import invert, solve_normal
+from betahat.numerics.least_squares import invert, penalized_factor, solve_normal
 from betahat.numerics.scoring import Point
 
 
@@ -25,6 +25,10 @@ class Design(Protocol):
     def squared_norms(self, root: Matrix) -> Vector: ...
 
 
+class GramDesign(Design, Protocol):
+    def gram(self, weights: Vector) -> Matrix: ...
+
+
 @dataclass(frozen=True)
 class GlmProblem:
     design: Design
@@ -37,8 +41,13 @@ class GlmProblem:
     def at(self, coefficients: Vector) -> "GlmPoint":
         eta = self.design.times(coefficients)
         eta += self.offset
-        kind = FirthPoint if self.firth else GlmPoint
-        return kind(self, coefficients, eta, self.family.working(self.response, eta, self.weights))
+        return self._point(coefficients, eta, self.family.working(self.response, eta, self.weights))
+
+    def _point(self, coefficients: Vector, eta: Vector, working: Working) -> "GlmPoint":
+        return (FirthPoint if self.firth else GlmPoint)(self, coefficients, eta, working)
+
+    def factor(self, weights: Vector) -> Matrix:
+        return self.design.factor(weights)
 
     def start(self) -> "GlmPoint | None":
         """A valid point, if one can be found."""
@@ -57,7 +66,7 @@ class GlmProblem:
             yield self._regress(self.weights * (level - shift), self.weights)
 
     def _regress(self, weighted_target: Vector, weights: Vector) -> Vector:
-        return solve_normal(self.design.factor(weights), self.design.project(weighted_target))
+        return solve_normal(self.factor(weights), self.design.project(weighted_target))
 
 
 @dataclass(frozen=True)
@@ -77,7 +86,7 @@ class GlmPoint:
 
     @cached_property
     def triangle(self) -> Matrix:
-        return self.problem.design.factor(self.working.information)
+        return self.problem.factor(self.working.information)
 
     @cached_property
     def magnitude(self) -> float:
@@ -106,3 +115,29 @@ class FirthPoint(GlmPoint):
         design = self.problem.design
         leverage = self.working.information * design.squared_norms(invert(self.triangle))
         return design.project(self.working.score + leverage * self.problem.family.link.bend(self.eta) / 2)
+
+
+@dataclass(frozen=True)
+class PenalizedProblem(GlmProblem):
+    """Adds Σ penalty × coefficient² to the deviance. Any quadratic penalty is that, in the right coordinates."""
+
+    design: GramDesign
+    penalty: Vector = field(kw_only=True)
+
+    def _point(self, coefficients: Vector, eta: Vector, working: Working) -> "PenalizedPoint":
+        return PenalizedPoint(self, coefficients, eta, working)
+
+    def factor(self, weights: Vector) -> Matrix:
+        return penalized_factor(self.design.gram(weights), self.penalty)
+
+
+class PenalizedPoint(GlmPoint):
+    problem: PenalizedProblem
+
+    @property
+    def objective(self) -> float:
+        return self.working.deviance + float(self.coefficients @ (self.problem.penalty * self.coefficients))
+
+    @cached_property
+    def gradient(self) -> Vector:
+        return self.problem.design.project(self.working.score) - self.problem.penalty * self.coefficients

@@ -108,6 +108,12 @@ def _safe_cholesky(gram: Matrix) -> Matrix | None:
     return np.asarray(triangle * lengths)
 
 
+def penalized_factor(gram: Matrix, penalty: Vector) -> Matrix:
+    """An upper triangle R with R'R = gram + diag(penalty). It is NaN unless that is positive definite."""
+    triangle, failed = linalg.lapack.dpotrf(gram + np.diag(penalty))
+    return np.full_like(gram, np.nan) if failed else np.asarray(triangle)
+
+
 def invert(triangle: Matrix) -> Matrix:
     """The inverse of an upper triangle. For R from `factor`, it is a root T of (X'WX)⁻¹ = TT'."""
     inverse, singular = linalg.lapack.dtrtri(triangle)

@@ -29,6 +29,7 @@ class Link:
     mean: Function  # μ from η
     slope: Function  # dμ/dη
     bend: Function  # the second derivative over the first
+    bend_slope: Function  # its derivative
     # Whether η is free of the response's units, and runs to infinity as the mean nears a bound.
     logarithmic: bool = False
     needs_positive_predictor: bool = False
@@ -78,14 +79,15 @@ def _log_tails(eta: Vector) -> Tails:
 LINKS: dict[str, Link] = {
     link.name: link
     for link in [
-        Link("identity", np.positive, np.positive, np.ones_like, np.zeros_like),
-        Link("log", np.log, np.exp, np.exp, np.ones_like, logarithmic=True, exact_tails=_log_tails),
+        Link("identity", np.positive, np.positive, np.ones_like, np.zeros_like, np.zeros_like),
+        Link("log", np.log, np.exp, np.exp, np.ones_like, np.zeros_like, logarithmic=True, exact_tails=_log_tails),
         Link(
             "logit",
             special.logit,
             special.expit,
             lambda eta: special.expit(eta) * special.expit(-eta),
             lambda eta: -np.tanh(eta / 2),
+            lambda eta: -2 * special.expit(eta) * special.expit(-eta),
             logarithmic=True,
             exact_tails=_logit_tails,
         ),
@@ -95,6 +97,7 @@ LINKS: dict[str, Link] = {
             special.ndtr,
             lambda eta: np.exp(_log_normal_density(eta)),
             np.negative,
+            lambda eta: -np.ones_like(eta),
             logarithmic=True,
             exact_tails=_probit_tails,
         ),
@@ -104,18 +107,35 @@ LINKS: dict[str, Link] = {
             lambda eta: -np.expm1(-np.exp(eta)),
             lambda eta: np.exp(eta - np.exp(eta)),
             lambda eta: -np.expm1(np.minimum(eta, 700)),
+            lambda eta: -np.exp(np.minimum(eta, 700)),
             logarithmic=True,
             exact_tails=_cloglog_tails,
         ),
-        Link("inverse", np.reciprocal, np.reciprocal, lambda eta: -(eta**-2.0), lambda eta: -2 / eta),
+        Link(
+            "inverse",
+            np.reciprocal,
+            np.reciprocal,
+            lambda eta: -(eta**-2.0),
+            lambda eta: -2 / eta,
+            lambda eta: 2 / eta**2,
+        ),
         Link(
             "inverse_squared",
             lambda mu: mu**-2.0,
             lambda eta: eta**-0.5,
             lambda eta: -0.5 * eta**-1.5,
             lambda eta: -1.5 / eta,
+            lambda eta: 1.5 / eta**2,
             needs_positive_predictor=True,
         ),
-        Link("sqrt", np.sqrt, np.square, lambda eta: 2 * eta, np.reciprocal, needs_positive_predictor=True),
+        Link(
+            "sqrt",
+            np.sqrt,
+            np.square,
+            lambda eta: 2 * eta,
+            np.reciprocal,
+            lambda eta: -(eta**-2.0),
+            needs_positive_predictor=True,
+        ),
     ]
 }

@@ -1,0 +1,121 @@
+"""Chooses the smoothing parameters, and the negative binomial's theta."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from betahat.numerics.families import Family, NegativeBinomial
+from betahat.numerics.irls import PenalizedProblem
+from betahat.numerics.scoring import maximize
+from betahat.plugin import Training, Vector
+from betahat_plugins.additive.criteria import Criterion, Jet, Reml
+from betahat_plugins.additive.design import AdditiveDesign
+from betahat_plugins.additive.separation import check_separation
+from betahat_plugins.linear.estimation import check_edges, estimate_from, not_converged, valid_start
+
+_ROUNDS, _SCORING_STEPS, _NEWTON_STEPS = 200, 200, 100
+# In units of log-likelihood.
+_TOLERANCE = 1e-8
+# How far a log smoothing parameter may go beyond the one at which it begins, or ceases, to matter.
+_MARGIN = 25.0
+_LONGEST_STEP = 5.0
+
+
+def choose_smoothness(
+    training: Training, design: AdditiveDesign, family: Family, y: Vector, kind: type[Criterion]
+) -> tuple[Criterion, int]:
+    """A trust-region search. Each round minimises the criterion's stand-in, and then fits the rows there.
+
+    Returns the criterion at the best fit, and the number of rounds.
+    """
+    if isinstance(family, NegativeBinomial):
+        family = NegativeBinomial(family.link, 1.0)
+    offset = np.zeros(len(y)) if training.offset is None else training.offset
+    lowest, logs, highest = _ranges(design, family, y, training.weights)
+    problem = PenalizedProblem(design, family, y, training.weights, offset, penalty=np.exp(logs) @ design.penalties)
+    free = design.free_training
+    first = estimate_from(free, design.basis, valid_start(free, problem), "use `glm` with the parameter `firth`")
+    now, radius, converged = kind(design, logs, first.point), np.inf, False
+    for rounds in range(1, _ROUNDS + 1):
+        training.progress(f"smoothing, round {rounds}", None)
+        box = np.maximum(lowest, now.logs - radius), np.minimum(highest, now.logs + radius)
+        logs, gain = _minimize(now.nearby, now.logs, *box)
+        family, theta_gain, theta_move = _next_theta(now, radius)
+        gain += theta_gain
+        if converged := gain <= _TOLERANCE + (rounds > 1) * now.blur:
+            break
+        trial = _refit(now, dataclasses.replace(problem, family=family, penalty=np.exp(logs) @ design.penalties), logs)
+        gained = now.value - trial.value + now.noise if trial else np.nan
+        length = max(np.abs(logs - now.logs).max(initial=0), theta_move)
+        radius = max(radius, 2 * length) if gained > gain / 4 else length / 4
+        if trial and gained > 0:
+            now = trial
+    check_edges(free, design.basis, now.point)
+    check_separation(training, design, now.point, unbounded=not converged or bool(np.any(now.logs <= lowest)))
+    if not converged:
+        raise not_converged(training, "try the other `method`, a smaller `k` or fewer terms")
+    return now, rounds
+
+
+def _ranges(design: AdditiveDesign, family: Family, y: Vector, weights: Vector) -> tuple[Vector, Vector, Vector]:
+    """The lowest, first and highest log smoothing parameters. The first shrinks about half of a smooth's curves."""
+    information = family.working(y, family.link.predictor(family.first_guess(y, weights)), weights).information
+    squares = np.diag(design.gram(information))
+    ranges = np.zeros((3, len(design.penalties)))
+    for place, penalty in enumerate(design.penalties):
+        if (used := (penalty > 0) & (squares > 0)).any():
+            ranges[:, place] = np.quantile(np.log(squares[used]) - np.log(penalty[used]), [0, 0.5, 1])
+    return ranges[0] - _MARGIN, ranges[1], ranges[2] + _MARGIN
+
+
+def _refit(now: Criterion, problem: PenalizedProblem, logs: Vector) -> Criterion | None:
+    for guess in (now.coefficients(logs), now.point.coefficients):
+        start = problem.at(guess)
+        if np.isfinite(start.objective) and (solution := maximize(problem.at, start, _SCORING_STEPS)).converged:
+            return type(now)(now.design, logs, solution.point)
+    return None
+
+
+def _next_theta(now: Criterion, radius: float) -> tuple[Family, float, float]:
+    """The family to try next, what it should gain, and how far it moves log(1 + mean/theta)."""
+    family, y, weights = now.family, now.point.problem.response, now.point.problem.weights
+    if not isinstance(family, NegativeBinomial):
+        return family, 0.0, 0.0
+    assert isinstance(now, Reml)
+    mu = family.link.mean(now.point.eta)
+    mean = np.average(mu, weights=weights)
+    # With more credit than the counts above zero can outweigh, theta would fall without end.
+    credit = min(now.theta_credit(), 0.9 * float(weights @ (y > 0)))
+    here, best = np.log1p(mean / np.array([family.theta, family.best_theta(y, mu, weights, credit)]))
+    move = np.clip(best - here, -radius, radius)
+    other = NegativeBinomial(family.link, mean / np.expm1(here + move) if here + move > 0 else np.inf)
+    before, after = (
+        one.log_likelihood(y, weights, float(weights @ one.unit_deviance(y, mu))) for one in (family, other)
+    )
+    return other, after - before + credit * move, abs(move)
+
+
+def _minimize(function: Callable[[Vector], Jet], logs: Vector, low: Vector, high: Vector) -> tuple[Vector, float]:
+    """Newton's method within a box. Returns the place, and how much lower the function is there."""
+    first = here = function(logs)
+    for _ in range(_NEWTON_STEPS):
+        gradient, bends = here.gradient, np.diag(here.hessian)
+        # Towards a straight line the criterion levels off. Stop there, unless it slopes back, however slightly.
+        matters = (np.abs(gradient) > _TOLERANCE) | (bends > 1e-4) | ((gradient > 1e-12) & (bends < -gradient / 2))
+        moving = matters & np.where(gradient > 0, logs > low, logs < high)
+        if not moving.any() or not np.isfinite(here.hessian).all():
+            break
+        sizes, axes = np.linalg.eigh(here.hessian[np.ix_(moving, moving)])
+        step = np.zeros(len(logs))
+        step[moving] = -axes @ (gradient[moving] @ axes / np.maximum(np.abs(sizes), 1e-12))
+        step *= _LONGEST_STEP / np.abs(step).max(initial=_LONGEST_STEP)
+        while -gradient @ step > 1e-13:
+            trial = np.clip(logs + step, low, high)
+            if (there := function(trial)).value <= here.value + 1e-14 * abs(here.value) + 1e-11:
+                break
+            step /= 2
+        else:
+            break
+        logs, here = trial, there
+    return logs, first.value - here.value

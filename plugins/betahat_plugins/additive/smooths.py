@@ -1,0 +1,120 @@
+"""An `s()` or `te()` term on the training rows: its straight part, which is free, and its curves, which are not."""
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat.numerics.blocks import map_blocks, sum_blocks
+from betahat.plugin import Matrix, Refusal, Smooth, Vector, quoted
+from betahat_plugins.additive.margins import Margin, choose_knots
+
+MOST_VARIABLES = 4
+_DEFAULT_K = {"s": 10, "te": 5}
+
+
+def kronecker(factors: Iterable[Matrix]) -> Matrix:
+    return functools.reduce(lambda left, right: np.asarray(np.kron(left, right)), factors)
+
+
+def row_kronecker(factors: Iterable[Matrix]) -> Matrix:
+    def product(left: Matrix, right: Matrix) -> Matrix:
+        return (left[:, :, None] * right[:, None, :]).reshape(len(left), left.shape[1] * right.shape[1])
+
+    return functools.reduce(product, factors)
+
+
+def wanted_k(smooth: Smooth) -> int:
+    return _DEFAULT_K[smooth.kind] if smooth.k is None else smooth.k
+
+
+def knots_of(smooth: Smooth) -> list[Vector]:
+    if wanted_k(smooth) < 3:
+        raise Refusal("INVALID_FORMULA", f"{quoted(smooth.name)} needs a `k` of 3 or more; a plain term is straight")
+    if len(smooth.variables) > MOST_VARIABLES:
+        raise Refusal("LIMIT_EXCEEDED", f"{quoted(smooth.name)} has more than the limit of {MOST_VARIABLES} variables")
+    return [choose_knots(x, wanted_k(smooth)) for x in smooth.values.T]
+
+
+def level_names(smooth: Smooth) -> list[str]:
+    if smooth.by_levels:
+        return [f"{smooth.name}:{smooth.by_name}[{level}]" for level in smooth.by_levels]
+    return [smooth.name if smooth.by is None else f"{smooth.name}:{smooth.by_name}"]
+
+
+class SmoothBasis:
+    """Its functions are products of its margins' modes, so each margin's penalty is diagonal.
+
+    Each level of a categorical `by` has a copy of them. They sum to zero over all rows, unless `by` is a number.
+    """
+
+    def __init__(self, smooth: Smooth, knots: list[Vector]) -> None:
+        self.smooth, self.names = smooth, level_names(smooth)
+        self.margins = [Margin(one) for one in knots]
+        self.pieces = [_pieces(one, x) for one, x in zip(knots, smooth.values.T, strict=True)]
+        self.runs = 4 ** (len(knots) - 1)
+        self.b_splines = math.prod(len(one) + 2 for one in knots)
+
+        modes, roughness = zip(*(margin.modes(len(knots) == 1) for margin in self.margins), strict=True)
+        penalties = np.reshape(np.meshgrid(*roughness, indexing="ij"), (len(knots), -1))
+        is_curved = penalties.any(axis=0)
+        self.penalties = penalties[penalties.any(axis=1)][:, is_curved]
+        to_b_splines, functions = kronecker(margin.to_b_splines for margin in self.margins), kronecker(modes)
+        self._centred = smooth.by is None or bool(smooth.by_levels)
+        means = self._b_spline_means() @ to_b_splines @ functions if self._centred else np.zeros(len(functions))
+        # By their values at the knots. Centring leaves nothing of the first, which is flat.
+        functions = functions - means
+        self.straight, self.curved = functions[:, ~is_curved][:, self._centred :], functions[:, is_curved]
+        self.curved_b_splines = to_b_splines @ self.curved
+        self._straight_means = means[~is_curved]
+
+    def straight_columns(self, rows: slice) -> Matrix:
+        """Level by level."""
+        smooth = self.smooth
+        lines = (margin.line(x[rows]) for margin, x in zip(self.margins, smooth.values.T, strict=True))
+        pairs = (
+            np.array([np.full_like(line, len(margin.knots) ** -0.5), line]).T
+            for margin, line in zip(self.margins, lines, strict=True)
+        )
+        columns = (row_kronecker(pairs) - self._straight_means)[:, self._centred :]
+        if smooth.by is None:
+            return columns
+        by = smooth.by[rows, None]
+        return row_kronecker([np.asarray(by == range(len(self.names)) if smooth.by_levels else by, float), columns])
+
+    def expand(self, rows: slice, column: int, first: int, starts: NDArray[Any], values: Matrix) -> None:
+        """Writes these rows' B-splines from the run `first` on, numbering them from `column`. See `kernels`."""
+        by, is_level = self.smooth.by, bool(self.smooth.by_levels)
+        starts[:, first] = column + by[rows] * self.b_splines if by is not None and is_level else column
+        values[:, first, 0] = 1.0 if by is None or is_level else by[rows]
+        self._multiply_out(rows, first, starts, values)
+
+    def _multiply_out(self, rows: slice, first: int, starts: NDArray[Any], values: Matrix) -> None:
+        from betahat_plugins.additive import kernels
+
+        stride, count = 1, 0
+        for place, margin in reversed(list(enumerate(self.margins))):
+            x, piece = margin.position(self.smooth.values[rows, place]), self.pieces[place][rows]
+            kernels.expand(x, piece, margin.positions, margin.cubics, stride, first, count, starts, values)
+            stride, count = stride * (len(margin.knots) + 2), max(4 * count, 1)
+
+    def _b_spline_means(self) -> Vector:
+        from betahat_plugins.additive import kernels
+
+        def totals(rows: slice) -> Matrix:
+            count, out = rows.stop - rows.start, np.zeros((1, self.b_splines))
+            starts, values = np.zeros((count, self.runs), np.uint32), np.ones((count, self.runs, 4))
+            self._multiply_out(rows, 0, starts, values)
+            kernels.project(starts, values, np.ones((1, count)), out)
+            return out
+
+        rows = len(self.smooth.values)
+        return np.asarray(sum_blocks(totals, rows, 4 * self.runs)[0] / rows)
+
+
+def _pieces(knots: Vector, x: Vector) -> NDArray[np.uint16]:
+    found = map_blocks(lambda rows: knots[1:-1].searchsorted(x[rows], "right").astype(np.uint16), len(x), 4)
+    return np.concatenate(found)
