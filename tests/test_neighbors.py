@@ -46,7 +46,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("columns", "metric"), [(2, METRICS[0]), (3, METRICS[1]), (12, METRICS[0]), (12, METRICS[1])])
+@pytest.mark.parametrize(("columns", "metric"), [(2, METRICS[0]), (3, METRICS[1]), (12, METRICS[0]), (35, METRICS[1])])
 def test_every_way_of_searching_is_exact(client, name, kind, columns, metric):
     random = np.random.default_rng([columns, *kind.encode()])
     rows = KINDS[kind](random, (2100, columns))
@@ -59,7 +59,7 @@ def test_every_way_of_searching_is_exact(client, name, kind, columns, metric):
     assert_allclose(answers["radius"], radius, rtol=1e-12)
 
 
-@pytest.mark.parametrize(("shape", "queries"), [((40_000, 8), 300), ((60, 1500), 20), ((30, 1), 5)])
+@pytest.mark.parametrize(("shape", "queries"), [((40_000, 8), 300), ((60, 1500), 20), ((500, 9), 40), ((30, 1), 5)])
 @pytest.mark.parametrize("metric", METRICS)
 def test_many_classes_in_tall_wide_and_small_data(client, name, shape, queries, metric):
     random = np.random.default_rng(0)

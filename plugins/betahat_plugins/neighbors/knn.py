@@ -104,7 +104,7 @@ def _learn(training: Training, params: KnnParams, largest_k: int) -> tuple[State
     if largest_k > rows:
         raise Refusal("INVALID_PARAMETER", f"`k` is {largest_k:,}, but there are only {rows:,} rows; use a smaller `k`")
     weights = _feature_weights(training, params.feature_weights)
-    training.reserve(3 * matrix.nbytes + 100 * rows)
+    training.reserve(4 * matrix.nbytes + 100 * rows)  # the points, their screen, and their stored form twice
     factors = np.sqrt(weights) if params.metric == "euclidean" else weights
     if params.scale:
         deviations = moments(matrix, training.weights).spread * math.sqrt(rows / max(rows - 1, 1))

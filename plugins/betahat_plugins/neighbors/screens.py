@@ -1,28 +1,29 @@
 """Quick, rounded searches, which propose candidates and can vouch that they left out no near point."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import spatial
 
 from betahat.numerics.arrays import EPSILON
 from betahat.numerics.blocks import map_blocks
 from betahat.plugin import Indices, Mask, Matrix, Vector
+from betahat_plugins.neighbors.least import Scores, least
 from betahat_plugins.neighbors.space import Space
 
-Scores = NDArray[np.floating[Any]]
 # Given a radius for each query, whether every point within it is certainly among the candidates.
 Covers = Callable[[Vector], Mask]
 
 _TILE_CELLS = 1 << 18
-_STAGE_GROWTH = 4
 # In more columns, 32-bit products are too blurred to be worth trying.
 _SINGLE_COLUMNS = 1000
-# Generous allowances: for a tree's running distance, which is rounded at each level, and for squares that underflow.
-_TREE_DEPTH, _UNDERFLOW = 10_000, 1e-150
+# A tree's running distance is rounded at each level. This is far more levels than any tree has.
+_TREE_DEPTH = 10_000
+# Fewer numbers than this do not repay loading numba.
+_COMPILED_CELLS = 1 << 16
+_PANEL_POINTS = 256
 
 
 class Screen(ABC):
@@ -36,12 +37,13 @@ class Screen(ABC):
     def nearest(self, queries: Matrix, count: int, precise: bool) -> tuple[Indices, Covers]:
         """That many points for each query's coordinates. `precise` asks for the least rounding."""
 
-    def _covers_by_distance(self, queries: Matrix, cutoff: Scores) -> Covers:
-        """For distances taken between coordinates."""
-        lengths, additions = self._space.lengths(queries), queries.shape[1] + _TREE_DEPTH
+    def _covers_by_distance(self, queries: Matrix, cutoff: Scores, additions: int) -> Covers:
+        """For distances taken between coordinates, in the cutoff's precision, by that many additions."""
+        lengths, limits = self._space.lengths(queries), np.finfo(cutoff.dtype)
+        rounding, underflow = 2 * float(limits.eps), additions * math.sqrt(limits.tiny)
         # Coordinates are rounded by their size, and a point within r of q is no longer than |q| + r. Sums are rounded
         # by theirs.
-        return lambda radius: cutoff > radius + 2 * EPSILON * (2 * lengths + additions * radius) + _UNDERFLOW
+        return lambda radius: cutoff > radius + rounding * (2 * lengths + (additions + 8) * radius) + underflow
 
 
 def make_screen(space: Space) -> Screen:
@@ -49,7 +51,9 @@ def make_screen(space: Space) -> Screen:
     points, columns = space.points.shape
     if columns <= max(5, np.log2(points) - 9) + (1 if space.is_euclidean else 0):
         return _Tree(space)
-    return _Products(space) if space.is_euclidean else _Differences(space)
+    if space.is_euclidean:
+        return _Products(space)
+    return _Differences(space) if space.points.size < _COMPILED_CELLS else _CompiledDifferences(space)
 
 
 class _Tree(Screen):
@@ -61,24 +65,53 @@ class _Tree(Screen):
 
     def nearest(self, queries: Matrix, count: int, precise: bool) -> tuple[Indices, Covers]:
         distances, points = map(np.asarray, self._tree.query(queries, count, p=2 if self._space.is_euclidean else 1))
-        return points, self._covers_by_distance(queries, distances[:, -1])
+        return points, self._covers_by_distance(queries, distances[:, -1], _TREE_DEPTH)
 
 
 class _Differences(Screen):
     """Manhattan distances to every point."""
 
-    batch = 64
-
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
-        self._coordinates = space.coordinates(space.points)
+    batch = 128
 
     def nearest(self, queries: Matrix, count: int, precise: bool) -> tuple[Indices, Covers]:
-        def scores(tile: slice) -> Scores:
-            return spatial.distance.cdist(queries, self._coordinates[tile], "cityblock")
+        space, (rows, columns) = self._space, queries.shape
 
-        points, cutoff = _least(scores, len(queries), len(self._coordinates), count, _TILE_CELLS // len(queries))
-        return points, self._covers_by_distance(queries, cutoff)
+        def scores(tile: slice) -> Scores:
+            return spatial.distance.cdist(queries, space.coordinates(space.points[tile]), "cityblock")
+
+        points, cutoff = least(scores, rows, len(space.points), count, _TILE_CELLS // max(rows, columns))
+        return points, self._covers_by_distance(queries, cutoff, columns)
+
+
+class _CompiledDifferences(_Differences):
+    """The same in 32 bits, unless asked for more, from panels of points that stay in the cache for every query."""
+
+    def __init__(self, space: Space) -> None:
+        from betahat_plugins.neighbors.kernels import manhattan
+
+        super().__init__(space)
+        self._manhattan, (points, columns) = manhattan, space.points.shape
+        self._width = min(points, _PANEL_POINTS)
+        self._panels = np.zeros((-(-points // self._width), columns + -columns % 4, self._width), np.float32)
+        for panel, start in zip(self._panels, range(0, points, self._width), strict=True):
+            coordinates = space.coordinates(space.points[start : start + self._width])
+            panel[:columns, : len(coordinates)] = coordinates.T
+
+    def nearest(self, queries: Matrix, count: int, precise: bool) -> tuple[Indices, Covers]:
+        if precise:
+            return super().nearest(queries, count, precise)
+        (rows, columns), width = queries.shape, self._width
+        singles = np.zeros((rows, self._panels.shape[1]), np.float32)
+        singles[:, :columns] = queries
+
+        def scores(tile: slice) -> Scores:
+            first, skipped = divmod(tile.start, width)
+            distances: Scores = self._manhattan(singles, self._panels[first : -(-tile.stop // width)])
+            return distances[:, skipped : tile.stop - first * width]
+
+        step = max(_TILE_CELLS // (rows * width), 1) * width
+        points, cutoff = least(scores, rows, len(self._space.points), count, step)
+        return points, self._covers_by_distance(queries, cutoff, columns)
 
 
 class _Products(Screen):
@@ -104,7 +137,7 @@ class _Products(Screen):
             return left @ (self._extended(tile) if afresh else self._kept[tile]).T
 
         step = _TILE_CELLS // (max(rows, columns) if afresh else rows)
-        points, cutoff = _least(scores, rows, len(self._kept), count, step)
+        points, cutoff = least(scores, rows, len(self._kept), count, step)
         squares, limits = np.vecdot(queries, queries), np.finfo(left.dtype)
 
         def covers(radius: Vector) -> Mask:
@@ -115,41 +148,3 @@ class _Products(Screen):
             return np.asarray(cutoff + squares > radius**2 + error)
 
         return points, covers
-
-
-def _least(scores: Callable[[slice], Scores], rows: int, total: int, count: int, step: int) -> tuple[Indices, Scores]:
-    """Each row's `count` points of least score, and a cutoff that no other point's score is below.
-
-    The points are in random order, so the best of those seen so far turn away nearly all of the next stage's.
-    """
-    done = min(max(step, _STAGE_GROWTH * count), total)
-    first = scores(slice(done))
-    points = first.argpartition(count - 1, axis=1)[:, :count]
-    each = np.arange(rows)[:, None]
-    best = first[each, points]
-    while done < total:
-        end, cutoff = min(_STAGE_GROWTH * done, total), best[:, -1:].copy()
-        found = []
-        for start in range(done, end, step):
-            tile = scores(slice(start, min(start + step, end)))
-            places = (tile < cutoff).ravel().nonzero()[0]
-            owners, within = np.divmod(places, tile.shape[1])
-            found.append((owners, start + within, tile.take(places)))
-        best, points = _merged(best, points, *map(np.concatenate, zip(*found, strict=True)))
-        done = end
-    return points, best[:, -1]
-
-
-def _merged(
-    best: Scores, points: Indices, owners: Indices, new_points: Indices, new_scores: Scores
-) -> tuple[Scores, Indices]:
-    """The best again, with the worst of them last, after each new point has joined the row of its owner."""
-    rows, count = best.shape
-    order, sizes = owners.astype(np.int16).argsort(kind="stable"), np.bincount(owners, minlength=rows)
-    shape = rows, count + sizes.max()
-    all_scores, all_points = np.full(shape, np.inf, best.dtype), np.empty(shape, np.intp)
-    all_scores[:, :count], all_points[:, :count] = best, points
-    filled = np.arange(sizes.max()) < sizes[:, None]
-    all_scores[:, count:][filled], all_points[:, count:][filled] = new_scores[order], new_points[order]
-    chosen = np.arange(rows)[:, None], all_scores.argpartition(count - 1, axis=1)[:, :count]
-    return all_scores[chosen], all_points[chosen]
