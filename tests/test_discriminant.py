@@ -9,6 +9,7 @@ from scipy import special, stats
 
 from betahat.conformance import checks
 from betahat.design.frame import Frame
+from betahat.modeling.fitting import fit
 from betahat.modeling.manifest import FitSpec
 from betahat.modeling.path import path
 from betahat.modeling.problem import Workspace
@@ -379,6 +380,14 @@ def test_smooths_by_a_level_and_with_few_values(client, name, trial):
     assert_allclose(smooth, probabilities("sex * factor(w)")[0], 1e-9)
     assert_allclose(probabilities("te(w, grade)")[0], probabilities("factor(w) * factor(grade)")[0], 1e-9)
     assert_allclose(probabilities("s(w, by=age)")[0], probabilities("age + age:poly(w, 3)")[0], 1e-9)
+
+
+@each_estimator
+def test_a_version_keeps_no_training_value(estimator, params):
+    x, codes = np.random.default_rng(0).normal(size=(60, 4)), np.arange(60, dtype=np.int32) % 2
+    frame = Frame.of({"x": x, "y": (list("ab"), codes)})
+    state = fit(FitSpec(estimator, "y ~ x", params, None), frame, Workspace(CATALOGUE)).fitted.state
+    assert [name for name, values in state.items() if isinstance(values, np.ndarray) and np.isin(values, x).any()] == []
 
 
 def test_a_wide_path_holds_no_copies_of_the_data():

@@ -2,29 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from betahat.numerics.blocks import map_blocks
-from betahat.plugin import Fit, Matrix, Prediction, Refusal, Rows, State, Sweep, Training, Traits, Vector
+from betahat.plugin import Fit, Prediction, Refusal, Rows, State, Sweep, Training, Traits, Vector
 from betahat_plugins.discriminant.classes import (
     Discriminant,
     PriorParams,
     Share,
     describe,
-    log_priors,
     notes_on_faults,
-    posterior,
     priors_of,
 )
-from betahat_plugins.discriminant.ellipsoids import Covariances, Ellipsoid, Shapes
-from betahat_plugins.discriminant.pooled import inverse
-
-# This many times further out than the classes, the winner is settled, and squares still have digits to name it.
-_HORIZON = 1e9
+from betahat_plugins.discriminant.covariances import Covariances, Shapes
+from betahat_plugins.discriminant.densities import Densities
 
 
 class QdaParams(PriorParams):
@@ -35,30 +30,9 @@ class QdaParams(PriorParams):
     shrinkage: Share = Field(default=0.0, description="How far each covariance then moves toward its diagonal.")
 
 
-class Rule(NamedTuple):
-    """Bayes' rule, for each of the ellipsoids' models."""
-
-    ellipsoids: Sequence[Ellipsoid]
-    log_priors: Vector
-    centre: Vector
-    inverse_horizon: Vector
-
-    def probabilities(self, matrix: Matrix) -> Matrix:
-        """By model, row and class."""
-        offsets = matrix - self.centre
-        beyond = np.abs(offsets * self.inverse_horizon)
-        if beyond.max(initial=0) > 1:
-            excess = beyond.max(axis=1, keepdims=True)
-            matrix = np.where(excess > 1, self.centre + offsets / np.maximum(excess, 1), matrix)
-        densities = np.stack([one.log_densities(matrix).T for one in self.ellipsoids], axis=-1)
-        # The priors would be lost in the rounding of large distances that happen to tie.
-        densities -= np.maximum.reduce(densities, axis=-1, keepdims=True)
-        return posterior(densities + self.log_priors)
-
-
 @dataclass
 class _SharedAxes(Sweep):
-    rule: Rule
+    rule: Densities
     notes: Sequence[str]
     columns: dict[str, Vector] = field(default_factory=dict)
 
@@ -77,12 +51,12 @@ class Qda(Discriminant[QdaParams]):
     tunable: ClassVar[Mapping[str, Literal["largest", "smallest"]]] = {"pooling": "largest", "shrinkage": "largest"}
 
     def fit(self, training: Training, params: QdaParams) -> Fit:
-        covariances = _shared_covariances(training)
         rule, _ = _rule(training, params, "shrinkage", [params.shrinkage])
-        scatter, priors = covariances.scatter, np.exp(rule.log_priors)
+        scatter = _shared_covariances(training).scatter
+        priors = priors_of(training, params, scatter.totals)
         report = describe(training, training.column_names, priors, scatter.centre + scatter.means, scatter.constant)
-        report.tables["classes"]["log_determinant"] = [-2 * one.levels[0] for one in rule.ellipsoids]
-        return Fit(rule._asdict() | {"ellipsoids": [one._asdict() for one in rule.ellipsoids]}, report)
+        report.tables["classes"]["log_determinant"] = -2 * rule.levels.ravel()
+        return Fit(rule._asdict(), report)
 
     def grid(self, training: Training, params: QdaParams, over: str) -> Sequence[float]:
         return [tenths / 10 for tenths in range(10, -1, -1)]
@@ -92,10 +66,10 @@ class Qda(Discriminant[QdaParams]):
             return _EachPooling(training, params, grid)
         return _SharedAxes(*_rule(training, params, over, grid))
 
-    def prepare(self, state: State) -> Rule:
-        return Rule(**state)._replace(ellipsoids=[Ellipsoid(**one) for one in state["ellipsoids"]])
+    def prepare(self, state: State) -> Densities:
+        return Densities(**state)
 
-    def predict(self, model: Rule, rows: Rows) -> Prediction:
+    def predict(self, model: Densities, rows: Rows) -> Prediction:
         return Prediction({"probability": model.probabilities(rows.matrix)[0]})
 
 
@@ -113,7 +87,7 @@ class _EachPooling(Sweep):
         self._faults = [faults[kind] for kind in kinds]
         self.notes = notes_on_faults("pooling", grid, self._faults)
 
-    def _rule(self, pooling: float) -> Rule:
+    def _rule(self, pooling: float) -> Densities:
         params = self._params.model_copy(update={"pooling": pooling})
         return _rule(self._training, params, "shrinkage", [params.shrinkage])[0]
 
@@ -141,7 +115,7 @@ def _along_shrinkage(training: Training, pooling: float, grid: Sequence[float]) 
     return [covariances.along_shrinkage(code, pooling, np.array(grid)) for code in range(len(training.classes))]
 
 
-def _rule(training: Training, params: QdaParams, over: str, grid: Sequence[float]) -> tuple[Rule, list[str]]:
+def _rule(training: Training, params: QdaParams, over: str, grid: Sequence[float]) -> tuple[Densities, list[str]]:
     """The rule along the grid, and notes on the values that have no model."""
     covariances = _shared_covariances(training)
     scatter = covariances.scatter
@@ -152,6 +126,4 @@ def _rule(training: Training, params: QdaParams, over: str, grid: Sequence[float
         assert params.pooling != "auto", "the host chooses it"
         shapes = _along_shrinkage(training, params.pooling, grid)
     notes = notes_on_faults(over, grid, covariances.faults(shapes))
-    reach = (scatter.spread + np.abs(scatter.means).max(axis=0)) * ~scatter.constant
-    ellipsoids = [one.ellipsoid for one in shapes if one.ellipsoid]
-    return Rule(ellipsoids, log_priors(priors), scatter.centre, inverse(_HORIZON * reach)), notes
+    return Densities.of([one.ellipsoid for one in shapes if one.ellipsoid], scatter, priors), notes

@@ -23,9 +23,8 @@ class Scatter:
     counts: Indices  # by class, as are the next four
     totals: Vector  # of the weights
     freedom: Vector  # the divisor for an unbiased variance: n - 1 where the weights are 1
-    # The mean is a point near it plus a shift, so that no offset, or gap between classes, costs it digits.
-    anchors: Matrix
-    shifts: Matrix
+    anchors: Matrix  # the mean, rounded
+    shifts: Matrix  # what the rounding left out, which matters far from zero
     squares: Vector  # each column's weighted sum of squares within the classes
 
     @classmethod
@@ -75,6 +74,7 @@ class Sample:
         self.matrix, self.codes, self.weights, self.has_products = matrix, codes, weights, products
         counted = np.flatnonzero(weights)
         counts, totals = np.bincount(codes[counted]), np.asarray(np.bincount(codes, weights), float)
+        # Sums are taken about an anchor near each class, so that no offset or gap between classes costs digits.
         some_row = np.empty(len(counts), np.intp)
         some_row[codes[counted]] = counted
         residuals = _Residuals(matrix, np.zeros(matrix.shape[1]), False, codes=codes, anchors=matrix[some_row])
@@ -89,7 +89,10 @@ class Sample:
         sums -= (shifts.T * totals) @ shifts if products else totals @ shifts**2
         self._residuals = dataclasses.replace(residuals, shifts=shifts, products=sums if products else None)
         squares = sums.diagonal() if products else sums[0]
-        self.scatter = Scatter(counts, totals, _freedom(codes, weights, counts), residuals.anchors, shifts, squares)
+        # An anchor may still be a patient's own row, which no version may keep.
+        means = residuals.anchors + shifts
+        rest = (residuals.anchors - means) + shifts
+        self.scatter = Scatter(counts, totals, _freedom(codes, weights, counts), means, rest, squares)
 
     def factor(self) -> Matrix:
         """F with F'F the pooled covariance: a triangle if `products` were gathered, or else a row for each row."""

@@ -6,37 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.numerics.blocks import map_blocks, row_products
+from betahat.numerics.blocks import map_blocks
 from betahat.numerics.least_squares import ALIAS_TOLERANCE
 from betahat.plugin import Indices, Matrix, Refusal, Training, Vector, listed, quoted
 from betahat_plugins.discriminant.classes import check_varying, named, separation
+from betahat_plugins.discriminant.densities import Ellipsoid
 from betahat_plugins.discriminant.pooled import inverse, involved
 from betahat_plugins.discriminant.scatter import Sample, Scatter
-
-
-class Ellipsoid(NamedTuple):
-    """One class's normal density under several covariances that have the same axes."""
-
-    centre: Vector
-    rest: Vector  # what rounding kept out of the centre
-    scale: Vector
-    axes: Matrix  # of the scaled columns
-    precisions: Matrix  # by axis and model
-    # Where the axes are too few to span the columns, they are orthonormal, and this is the precision across them.
-    across: Vector | None
-    levels: Vector  # the log density at the mean
-
-    def log_densities(self, matrix: Matrix) -> Matrix:
-        """By row and model."""
-        points = matrix - self.centre
-        points -= self.rest
-        points *= self.scale
-        along = row_products(points, self.axes)
-        distances = row_products(along * along, self.precisions)
-        if self.across is not None:
-            points -= row_products(along, self.axes.T)
-            distances += np.vecdot(points, points)[:, None] * self.across
-        return np.asarray(self.levels - distances / 2)
 
 
 class Shapes(NamedTuple):
@@ -47,12 +23,15 @@ class Shapes(NamedTuple):
 
 
 class Covariances:
+    """Every class's, as a factor: a triangle, or its centred rows if it has no more of them than columns."""
+
     def __init__(self, training: Training) -> None:
-        self._training, (rows, columns), classes = training, training.matrix.shape, len(training.classes)
+        self._names, self._class_names = training.column_names, training.classes
+        (rows, columns), classes = training.matrix.shape, len(training.classes)
         training.reserve(8 * columns * (rows + (3 * classes + 12) * min(rows, columns)))
         self._classes, self._factors = list[Scatter](), list[Matrix]()
         weights = training.weights / training.weights.max()
-        order = training.response.astype(np.int16).argsort(kind="stable")  # as so short a type, in linear time
+        order = training.response.astype(np.int16).argsort(kind="stable")  # short integers sort in linear time
         for members in np.split(order, np.cumsum(np.bincount(training.response))[:-1]):
             scatter, factor = _one_class(training.matrix, members, weights[members])
             self._classes.append(scatter)
@@ -75,7 +54,7 @@ class Covariances:
         return bool(self._columns > len(self._pooled))
 
     def along_shrinkage(self, code: int, pooling: float, grid: Vector) -> Shapes:
-        own, names, count = self._classes[code], self._training.column_names, self.scatter.counts[code]
+        own, names, count = self._classes[code], self._names, self.scatter.counts[code]
         if count == 1 and pooling < 1:
             return Shapes(None, ["it has one row; merge it into another class, or set `pooling` to 1"] * len(grid))
         factor, rounding = self._factors[code], own.rounding
@@ -101,13 +80,13 @@ class Covariances:
             cause = f"{rows} are too few for {self._columns:,} columns; {remedy}"
         else:
             cause = f"{named(names, involved(axes[:, flat_axes.any(axis=1)]))} are collinear in it; {remedy}"
-        variances[:, singular], across = np.nan, np.where(singular, np.nan, grid)
+        variances[:, singular] = np.nan
         levels = np.log(scale[self._used]).sum() - np.log(variances).sum(axis=0) / 2
+        across = np.zeros(len(grid))
         if others:
-            levels -= others * np.log(across) / 2
-        ellipsoid = Ellipsoid(
-            own.centre, own.means[0], scale, axes, 1 / variances, 1 / across if others else None, levels
-        )
+            across = 1 / np.where(singular, np.nan, grid)
+            levels += others * np.log(across) / 2
+        ellipsoid = Ellipsoid(scale, axes, 1 / variances, across, levels)
         return Shapes(ellipsoid, [cause if one else None for one in singular])
 
     def along_pooling(self, shrinkage: float, grid: Vector) -> list[Shapes]:
@@ -125,9 +104,7 @@ class Covariances:
             singular = (grid < 1 if own.counts[0] == 1 else grid <= ALIAS_TOLERANCE**2) & bool(cause)
             variances[:, singular] = np.nan
             levels = pooled.levels - np.log(variances).sum(axis=0) / 2
-            ellipsoid = Ellipsoid(
-                own.centre, own.means[0], pooled.scale, whitening @ turn.T, 1 / variances, None, levels
-            )
+            ellipsoid = Ellipsoid(pooled.scale, whitening @ turn.T, 1 / variances, np.zeros(len(grid)), levels)
             found.append(Shapes(ellipsoid, [cause if one else None for one in singular]))
         return found
 
@@ -135,7 +112,7 @@ class Covariances:
         """For each model, a refusal that names every singular class, and the first one's cause."""
 
         def fault(causes: Sequence[str | None]) -> Refusal | None:
-            singular = {name: cause for name, cause in zip(self._training.classes, causes, strict=True) if cause}
+            singular = {name: cause for name, cause in zip(self._class_names, causes, strict=True) if cause}
             if not singular:
                 return None
             first, *others = singular
