@@ -18,6 +18,7 @@ from betahat_client.results import (
     Version,
     VersionSummary,
 )
+from betahat_client.transport import Tls
 from betahat_wire.table import Block
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "Prediction",
     "Report",
     "Table",
+    "Tls",
     "Version",
     "VersionSummary",
 ]

@@ -42,7 +42,7 @@ from betahat_client.results import (
     Version,
     VersionSummary,
 )
-from betahat_client.transport import Transport, seconds
+from betahat_client.transport import Tls, Transport, seconds
 from betahat_wire.v1 import registry_pb2 as registry
 from betahat_wire.v1 import training_pb2 as training
 from betahat_wire.v1.prediction_pb2 import PredictStreamRequest
@@ -58,8 +58,10 @@ class Client:
     tried up to `retries` more times, except for a deletion. A retry never repeats an effect.
     """
 
-    def __init__(self, address: str = "127.0.0.1:50051", *, retries: int = 6) -> None:
-        self._transport = Transport(address, retries)
+    def __init__(
+        self, address: str = "127.0.0.1:50051", *, token: str | None = None, tls: Tls | None = None, retries: int = 6
+    ) -> None:
+        self._transport = Transport(address, retries, token, tls)
         self._call, self._methods = self._transport.call, self._transport.methods
 
     def __enter__(self) -> Self:

@@ -1,14 +1,18 @@
 """The channel: deadlines, retries and errors."""
 
+import functools
 import random
+import re
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf import message_factory
 
-from betahat_client.errors import BetahatError
+from betahat_client.errors import BetahatError, invalid
 from betahat_wire.v1 import prediction_pb2, registry_pb2, training_pb2
 
 T = TypeVar("T")
@@ -31,10 +35,42 @@ def seconds(timeout: float | None) -> float:
     return _YEARS if timeout is None else min(timeout, _YEARS)
 
 
+@dataclass(frozen=True)
+class Tls:
+    """PEM files: the authority to trust in place of the system's, and for mutual TLS a certificate with its key."""
+
+    ca: str | Path | None = None
+    certificate: str | Path | None = None
+    key: str | Path | None = None
+
+    def credentials(self) -> grpc.ChannelCredentials:
+        if bool(self.certificate) != bool(self.key):
+            raise invalid("INVALID_OPTION", "a client's `certificate` and its `key` go together")
+        try:
+            files = [Path(file).read_bytes() if file else None for file in (self.ca, self.key, self.certificate)]
+        except OSError as error:
+            raise invalid("INVALID_OPTION", f"cannot read {error.filename}: {error.strerror}") from None
+        return grpc.ssl_channel_credentials(*files)
+
+
+def _checked(token: str, address: str, tls: Tls | None) -> str:
+    if not re.fullmatch(r"[!-~]+", token := token.strip()):
+        raise invalid("INVALID_OPTION", "`token` holds a character that no token has")
+    if not tls and not re.fullmatch(r"(localhost|127(\.\d{1,3}){3}|\[::1\]):\d+", address):
+        raise invalid("INVALID_OPTION", f"a token would reach {address} in the clear; connect with TLS")
+    return token
+
+
 class Transport:
-    def __init__(self, address: str, retries: int) -> None:
+    def __init__(self, address: str, retries: int, token: str | None, tls: Tls | None) -> None:
         self._address, self._retries = address, retries
-        self._channel = channel = grpc.insecure_channel(address, _OPTIONS)
+        metadata = [("authorization", f"Bearer {_checked(token, address, tls)}")] if token else None
+        self._channel = channel = (
+            grpc.secure_channel(address, tls.credentials(), _OPTIONS)
+            if tls
+            # A proxy would see the token, even on its way to loopback.
+            else grpc.insecure_channel(address, _OPTIONS + [("grpc.enable_http_proxy", 0)] * bool(token))
+        )
         shapes: dict[tuple[bool, bool], Callable[..., Any]] = {
             (False, False): channel.unary_unary,
             (False, True): channel.unary_stream,
@@ -42,10 +78,13 @@ class Transport:
             (True, True): channel.stream_stream,
         }
         self.methods: dict[str, Callable[..., Any]] = {
-            method.name: shapes[method.client_streaming, method.server_streaming](
-                f"/{service.full_name}/{method.name}",
-                message_factory.GetMessageClass(method.input_type).SerializeToString,
-                message_factory.GetMessageClass(method.output_type).FromString,
+            method.name: functools.partial(
+                shapes[method.client_streaming, method.server_streaming](
+                    f"/{service.full_name}/{method.name}",
+                    message_factory.GetMessageClass(method.input_type).SerializeToString,
+                    message_factory.GetMessageClass(method.output_type).FromString,
+                ),
+                metadata=metadata,
             )
             for file in (prediction_pb2, registry_pb2, training_pb2)
             for service in file.DESCRIPTOR.services_by_name.values()

@@ -6,11 +6,10 @@ from typing import Annotated, Literal
 import typer
 
 from betahat.cli import options
-from betahat.cli.options import DEFAULT_ADDRESS, Address, Json, Ref, Sheet, Timeout
+from betahat.cli.options import DEFAULT_ADDRESS, Address, Json, Ref, Sheet, Timeout, connect
 from betahat.cli.output import print_json
 from betahat.cli.progress import progress_bar
 from betahat.cli.summary import report_summary
-from betahat_client import Client
 from betahat_client.client import LONG
 
 app = typer.Typer()
@@ -38,7 +37,7 @@ def path(
     as_json: Json = False,
 ) -> None:
     """Fit along a grid of one parameter, and report each model's loss. It stores nothing."""
-    with Client(address) as client, progress_bar() as show:
+    with connect(address) as client, progress_bar() as show:
         report = client.path(
             estimator,
             options.source(client, file, sheet),
@@ -82,7 +81,7 @@ def validate(
     as_json: Json = False,
 ) -> None:
     """Estimate how well a fit will predict new rows, by repeating all of it. It stores nothing."""
-    with Client(address) as client, progress_bar() as show:
+    with connect(address) as client, progress_bar() as show:
         report = client.validate(
             estimator,
             options.source(client, file, sheet),
@@ -113,7 +112,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Judge a version on rows whose responses are known."""
-    with Client(address) as client:
+    with connect(address) as client:
         rows = options.source(client, file, sheet)
         report = client.evaluate(ref, rows, by=by, costs=options.parse_costs(cost), timeout=timeout)
     shown = ["intervals", "confusion", "subgroups"]

@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 import typer
 
 from betahat.cli import options
-from betahat.cli.options import DEFAULT_ADDRESS, Address, File, Force, Json, Reason, Ref, Sheet, Timeout, read
+from betahat.cli.options import DEFAULT_ADDRESS, Address, File, Force, Json, Reason, Ref, Sheet, Timeout, connect, read
 from betahat.cli.output import grid, print_csv, print_json, print_rows, printable
 from betahat.cli.progress import progress_bar
 from betahat.cli.summary import summary
 from betahat.errors import Refusal, quoted
-from betahat_client import Client, Job, Method, Prediction
+from betahat_client import Job, Method, Prediction
 from betahat_client.client import LONG
 
 app = typer.Typer()
@@ -47,7 +47,7 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a model, store it as a new version and print its summary."""
-    with Client(address) as client, progress_bar() as show:
+    with connect(address) as client, progress_bar() as show:
         version = client.fit(
             name,
             estimator,
@@ -91,7 +91,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Predict the rows of a file. Into a pipe or a file, it writes CSV."""
-    with Client(address) as client:
+    with connect(address) as client:
         rows = read(file, sheet)
         prediction = client.predict(
             ref,
@@ -126,7 +126,7 @@ def estimators(
     as_json: Json = False,
 ) -> None:
     """List the estimators, and the functions that formulas may use."""
-    with Client(address) as client:
+    with connect(address) as client:
         groups = {"estimators": client.estimators(), "transforms": client.transforms()}
     if name is not None:
         method = next((one for group in groups.values() for one in group if one.name == name), None)
@@ -144,14 +144,14 @@ def estimators(
 @app.command()
 def job(job_id: str, address: Address = DEFAULT_ADDRESS, as_json: Json = False) -> None:
     """Show the state of a fit."""
-    with Client(address) as client:
+    with connect(address) as client:
         _print_job(client.job(job_id), as_json)
 
 
 @app.command()
 def cancel(job_id: str, address: Address = DEFAULT_ADDRESS, as_json: Json = False) -> None:
     """Stop a fit."""
-    with Client(address) as client:
+    with connect(address) as client:
         _print_job(client.cancel(job_id), as_json)
 
 

@@ -39,6 +39,7 @@ def serve(
         int, _flag("fit_memory", "MiB for a fit's rows, and again for its work.", min=1)
     ] = Settings.fit_memory,
     fit_timeout: Annotated[float, _flag("fit_timeout", "Seconds for a fit.", min=0.001)] = Settings.fit_timeout,
+    dask: Annotated[str, _flag("dask", "The address of a Dask scheduler to run fits on.")] = "",
     model_cache: Annotated[int, _flag("model_cache", "MiB of loaded versions.", min=1)] = Settings.model_cache,
     dataset_cache: Annotated[int, _flag("dataset_cache", "MiB of loaded data sets.", min=1)] = Settings.dataset_cache,
     drain_timeout: Annotated[

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,11 +10,13 @@ from typing import Annotated, Any
 import typer
 
 from betahat.errors import Refusal, quoted
-from betahat_client import Client, Data, Dataset
+from betahat_client import Client, Data, Dataset, Tls
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 
-Address = Annotated[str, typer.Option(envvar="BETAHAT_ADDRESS", help="The server's gRPC address.")]
+Address = Annotated[
+    str, typer.Option(envvar="BETAHAT_ADDRESS", help="The server's gRPC address, as HOST:PORT or tls://HOST:PORT.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Reason = Annotated[str, typer.Option(help="Why, for the audit trail.")]
 Force = Annotated[bool, typer.Option("--force", help="Even where that would break today's callers.")]
@@ -32,6 +35,13 @@ Loss = Annotated[str | None, typer.Option(help="mse, mae, deviance, misclassific
 Costs = Annotated[list[str] | None, typer.Option("--cost", help="TRUE:PREDICTED=COST; repeat it for more.")]
 Units = Annotated[list[str] | None, typer.Option("--unit", help="COLUMN=UNIT; repeat it for more.")]
 Resamples = Annotated[int | None, typer.Option(help="Outer folds (10) or resamples (200) to validate with.")]
+
+
+def connect(address: str) -> Client:
+    """Credentials come from the environment, where other users of the machine cannot see them."""
+    files = [os.environ.get(f"BETAHAT_{name}") for name in ("CA", "CLIENT_CERT", "CLIENT_KEY")]
+    tls = Tls(*files) if any(files) or address.startswith("tls://") else None
+    return Client(address.removeprefix("tls://"), token=os.environ.get("BETAHAT_TOKEN"), tls=tls)
 
 
 def source(client: Client, file: str, sheet: str | None) -> Data | Dataset:

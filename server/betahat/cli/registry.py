@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from betahat.cli.options import DEFAULT_ADDRESS, Address, File, Force, Json, Reason, Ref, Sheet, read
+from betahat.cli.options import DEFAULT_ADDRESS, Address, File, Force, Json, Reason, Ref, Sheet, connect, read
 from betahat.cli.output import print_json, print_rows
 from betahat.cli.summary import summary
-from betahat_client import AliasChange, Client, Dataset
+from betahat_client import AliasChange, Dataset
 
 app = typer.Typer()
 
@@ -19,7 +19,7 @@ Expected = Annotated[str | None, typer.Option(help="Refuse unless the alias poin
 @app.command()
 def show(ref: Ref, address: Address = DEFAULT_ADDRESS, as_json: Json = False) -> None:
     """Print a version's summary."""
-    with Client(address) as client:
+    with connect(address) as client:
         version = client.version(ref)
     print_json(version) if as_json else print(summary(version))
 
@@ -31,7 +31,7 @@ def list_(
     as_json: Json = False,
 ) -> None:
     """List the models, or one model's versions."""
-    with Client(address) as client:
+    with connect(address) as client:
         if name is None:
             models = client.models()
             rows = [
@@ -71,7 +71,7 @@ def promote(
     as_json: Json = False,
 ) -> None:
     """Point an alias at a version."""
-    with Client(address) as client:
+    with connect(address) as client:
         _print_change(client.promote(ref, alias=alias, expected=expected, force=force, reason=reason), as_json)
 
 
@@ -85,7 +85,7 @@ def rollback(
     as_json: Json = False,
 ) -> None:
     """Undo a model's latest promotion."""
-    with Client(address) as client:
+    with connect(address) as client:
         _print_change(client.rollback(name, alias=alias, expected=expected, reason=reason), as_json)
 
 
@@ -99,7 +99,7 @@ def delete(
 ) -> None:
     """Erase a model, a version, an alias or a data set. It cannot be undone."""
     name, at, which = target.partition("@")
-    with Client(address) as client:
+    with connect(address) as client:
         if not at:
             client.delete_model(name, force=force, reason=reason)
         elif not name:
@@ -116,7 +116,7 @@ def upload(
     name: str, file: File, sheet: Sheet = None, address: Address = DEFAULT_ADDRESS, as_json: Json = False
 ) -> None:
     """Keep a file's rows on the server. `fit` then takes @NAME in place of a file."""
-    with Client(address) as client:
+    with connect(address) as client:
         dataset = client.upload(name, read(file, sheet))
     print_json(dataset) if as_json else _print_datasets([dataset])
 
@@ -124,7 +124,7 @@ def upload(
 @app.command()
 def datasets(address: Address = DEFAULT_ADDRESS, as_json: Json = False) -> None:
     """List the uploaded data sets."""
-    with Client(address) as client:
+    with connect(address) as client:
         found = client.datasets()
     print_json(found) if as_json else _print_datasets(found)
 
@@ -136,7 +136,7 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """List the changes made to the store, oldest first."""
-    with Client(address) as client:
+    with connect(address) as client:
         entries = client.audit(name)
     rows = [
         {

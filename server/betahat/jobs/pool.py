@@ -118,3 +118,7 @@ class WorkerPool:
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
             self._replace_dead()
+
+
+def open_pool(size: int, dask: str, on_replace: Callable[[str], None]) -> WorkerPool:
+    return WorkerPool(size, on_replace)

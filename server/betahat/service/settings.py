@@ -17,6 +17,7 @@ class Settings:
     fit_queue: int = 32
     fit_memory: int = 4096
     fit_timeout: float = 3600.0
+    dask: str = ""
     model_cache: int = 512
     dataset_cache: int = 1024
     drain_timeout: float = 20.0

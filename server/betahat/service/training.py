@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple
 from betahat import limits, logs
 from betahat.errors import Refusal, quoted
 from betahat.jobs.messages import Progress, T, Task, Work
-from betahat.jobs.pool import WorkerPool
+from betahat.jobs.pool import open_pool
 from betahat.jobs.shared_frame import SharedFrame
 from betahat.modeling.decision import Costs
 from betahat.modeling.evaluation import evaluate
@@ -75,7 +75,9 @@ class Training:
     ) -> None:
         self._settings, self._catalogue, self._metrics, self._store = settings, catalogue, metrics, store
         self._intake, self._datasets, self._releases, self._serving = intake, datasets, releases, serving
-        self._pool = WorkerPool(settings.fit_workers, lambda cause: metrics.worker_restarts.labels(cause).inc())
+        self._pool = open_pool(
+            settings.fit_workers, settings.dask, lambda cause: metrics.worker_restarts.labels(cause).inc()
+        )
         self._active: dict[str, _Active] = {}
         self._failed: dict[str, Job] = {}
         # Between looking for a request's receipt and registering its job, its twin must wait.
