@@ -24,7 +24,6 @@ from betahat.plugin import (
     Traits,
     Vector,
     listed,
-    quoted,
 )
 from betahat_plugins.neighbors.search import Neighbours
 from betahat_plugins.neighbors.space import points_state
@@ -122,14 +121,9 @@ def _learn(training: Training, params: KnnParams, largest_k: int) -> tuple[State
 
 def _feature_weights(training: Training, given: Mapping[str, float]) -> Vector:
     """By column. A column's own weight goes before its term's."""
-    terms = {term.name: term.columns for term in training.terms}
-    places = terms | {name: range(place, place + 1) for place, name in enumerate(training.column_names)}
-    weights = np.ones(len(training.column_names))
+    terms, weights = {term.name for term in training.terms}, np.ones(len(training.column_names))
     for name in sorted(given, key=lambda name: name not in terms):
-        if name not in places:
-            message = f"`feature_weights` name {quoted(name)}, which is no term or column; try {listed(terms)}"
-            raise Refusal("INVALID_PARAMETER", message)
-        weights[places[name]] = given[name]
+        weights[training.columns_named(name, "feature_weights")] = given[name]
     if not weights.any():
         message = "a distance needs a predictor in the formula whose weight in `feature_weights` is not 0"
         raise Refusal("INVALID_PARAMETER", message)

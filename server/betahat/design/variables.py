@@ -64,7 +64,13 @@ class Variables:
 
     def numeric(self, node: Node) -> Columns | Applied:
         if not isinstance(node, Call):
-            return Columns(self._inputs.positions(self._expander.columns(node)))
+            names = self._expander.columns(node)
+            if names[0] not in self._inputs.width:
+                raise Refusal(
+                    "NOT_A_NUMBER",
+                    f"{quoted(names[0])} is categorical, where a number is expected; make it a plain term",
+                )
+            return Columns(self._inputs.positions(names))
         if node not in self._applied:
             self._applied[node] = self._learn(node)
         return self._applied[node]

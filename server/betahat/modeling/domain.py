@@ -16,6 +16,7 @@ from betahat.design.verdicts import EXTRAPOLATED, REFUSED, Verdicts
 from betahat.errors import quoted
 from betahat.numerics.arrays import Indices, Matrix, Vector
 from betahat.numerics.blocks import some_rows
+from betahat.numerics.columns import moments
 
 # With more numeric predictors than this, most ordinary rows are outside some column's range.
 MOST_COLUMNS_BY_RANGE = 10
@@ -174,13 +175,12 @@ def _learn_distance(sample: Matrix, groups: Indices | None) -> tuple[Distance | 
     """Learns on two thirds of the rows and measures the rest, which are then as good as new, in turns."""
     if len(sample) < 15:
         return None, 0.0
-    centred = sample - sample.mean(axis=0)
-    overall = centred.std(axis=0)
+    centre, overall = moments(sample, np.ones(len(sample)))
     varying = overall > 1e-12 * np.abs(sample[0])
     if not varying.any():
         return None, 0.0
     # Sorting on the values makes the split independent of the order of rows and columns.
-    keys = np.sin(1e3 * (centred @ np.divide(1, overall, where=varying, out=np.zeros_like(overall))))
+    keys = np.sin(1e3 * ((sample - centre) @ np.divide(1, overall, where=varying, out=np.zeros_like(overall))))
     thirds = np.argsort(np.argsort(keys)) % 3
     if groups is not None and len(distinct := np.unique(groups)) >= _ENOUGH_GROUPS:
         # A new patient is farther from the others than a patient's samples are from each other.
@@ -197,7 +197,7 @@ def _learn_distance(sample: Matrix, groups: Indices | None) -> tuple[Distance | 
 def _fit_distance(learning: Matrix, least_scales: Vector) -> Distance:
     centre = learning.mean(axis=0)
     learning -= centre
-    scales = learning.std(axis=0)
+    scales = np.sqrt(np.einsum("ij,ij->j", learning, learning) / len(learning))
     inverse_scales = np.divide(1, scales, where=scales > least_scales, out=np.zeros_like(scales))
     learning *= inverse_scales / np.sqrt(len(learning))
     rows, columns = learning.shape
@@ -205,9 +205,10 @@ def _fit_distance(learning: Matrix, least_scales: Vector) -> Distance:
     count = min(columns, max(rows // 3, 1), _MOST_COMPONENTS)
     # The floor keeps a column that is the sum of others from turning its rounding into distance.
     leading, vectors = np.maximum(variances[-count:], 1e-8), vectors[:, -count:]
-    loadings = vectors if columns <= rows else learning.T @ vectors / np.sqrt(leading)
+    loadings = vectors if columns <= rows else learning.T @ (vectors / np.sqrt(leading))
     leftover = max(float(variances[:-count].sum()) / max(columns - count, 1), 1e-8)
-    axes = inverse_scales[:, None] * loadings / np.sqrt(leading)
+    axes = loadings / np.sqrt(leading)
+    axes *= inverse_scales[:, None]
     return Distance(centre, axes, inverse_scales if count < columns else np.empty(0), leading, leftover)
 
 

@@ -101,6 +101,7 @@ def _margins(problem: Problem, params: Params, report: Report) -> Margins | None
 def seal(manifest: Manifest, catalogue: Catalogue) -> Artifact:
     """The stored form, once it has been shown to load and answer alike."""
     artifact = pack(manifest)
+    del manifest  # a state that holds rows would be in memory three times
     limits.check(artifact.size, limits.VERSION_BYTES, "bytes in the fitted version")
     load_checked(unpack(artifact), catalogue)
     return artifact
