@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +34,7 @@ class Running:
     address: str
     process: subprocess.Popen
     began: float
+    http: str = ""
 
     def wait_for(self, method, request):
         """The seconds from launch to the first answer."""
@@ -47,6 +49,11 @@ class Running:
         options = [("grpc.max_receive_message_length", -1), ("grpc.use_local_subchannel_pool", 1)]
         with grpc.insecure_channel(self.address, options) as channel:
             return channel.unary_unary(method)(request, timeout=60)
+
+    def post(self, path, body, headers):
+        request = urllib.request.Request(self.http + path, body, headers)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as response:
+            return response.read()
 
     def resident_mib(self):
         return psutil.Process(self.process.pid).memory_info().rss / 2**20
@@ -66,8 +73,10 @@ def running(command, port, **options):
 @contextlib.contextmanager
 def betahat(store):
     """With its default settings."""
-    port = free_port()
-    with running([BETAHAT, "serve", "--store", store, "--port", str(port), "--http-port", "0"], port) as server:
+    port, http_port = free_port(), free_port()
+    command = [BETAHAT, "serve", "--store", store, "--port", str(port), "--http-port", str(http_port)]
+    with running(command, port) as server:
+        server.http = f"http://127.0.0.1:{http_port}"
         server.ready = server.wait_for("/grpc.health.v1.Health/Check", b"")
         yield server
 
@@ -81,19 +90,32 @@ class Load:
 
 def h2load(server, method, request, reply, calls, in_flight=1, messages=1):
     """`reply` is the right answer. h2load cannot see a gRPC error, but a failed call brings no bytes."""
+    body = (struct.pack(">BI", 0, len(request)) + request) * messages
+    headers = {"content-type": "application/grpc", "te": "trailers"}
+    url, size = f"http://{server.address}{method}", messages * (len(reply) + 5)
+    load = _load(url, body, headers, size, calls, f"-m{in_flight}")
+    load.per_second *= messages
+    return load
+
+
+def h1load(server, path, body, headers, reply, calls, in_flight=1):
+    """The same over HTTP/1.1, with a connection for each call in flight."""
+    return _load(server.http + path, body, headers, len(reply), calls, "--h1", f"-c{in_flight}")
+
+
+def _load(url, content, headers, reply_size, calls, *flags):
     if not shutil.which("h2load"):
         sys.exit("h2load is missing: install Debian's nghttp2-client, or Homebrew's nghttp2")
     with tempfile.TemporaryDirectory() as scratch:
         body, log = Path(scratch, "body"), Path(scratch, "log")
-        body.write_bytes((struct.pack(">BI", 0, len(request)) + request) * messages)
-        command = ["h2load", f"-n{calls}", f"-m{in_flight}", f"-d{body}", f"--log-file={log}"]
-        command += ["-H", "content-type: application/grpc", "-H", "te: trailers", f"http://{server.address}{method}"]
+        body.write_bytes(content)
+        command = ["h2load", f"-n{calls}", *flags, f"-d{body}", f"--log-file={log}", url]
+        command += [f"--header={name}: {value}" for name, value in headers.items()]
         output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         milliseconds = np.loadtxt(log, usecols=2) / 1000
-    received = int(re.search(r"\((\d+)\) data", output)[1])
-    if received != calls * messages * (len(reply) + 5):
-        sys.exit(f"{method} on {server.address} failed some calls:\n{output}")
-    return Load(float(re.search(r"([\d.]+) req/s", output)[1]) * messages, *np.percentile(milliseconds, [50, 99]))
+    if int(re.search(r"\((\d+)\) data", output)[1]) != calls * reply_size:
+        sys.exit(f"{url} failed some calls:\n{output}")
+    return Load(float(re.search(r"([\d.]+) req/s", output)[1]), *np.percentile(milliseconds, [50, 99]))
 
 
 def machine():

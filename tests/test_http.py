@@ -287,16 +287,18 @@ def test_a_draining_server_finishes_its_calls_and_takes_no_more(start):
     web = Web(server)
     web("GET", "/v1/models", None, {"Host": "behind-a-proxy.example"})
     assert web.send("GET", "/v1/models", None, {"Origin": "https://elsewhere.example"}).status == 403
-    with web.connect() as connection:
-        connection.request(
-            "POST", "/v1/models/m/fit", json.dumps(FIT | {"estimator": "puppet", "params": {"seconds": 1}})
-        )
-        wait_until(lambda: server.metric("betahat_fits_running") + server.metric("betahat_fits_queued"))
+    slow, begun = FIT | {"estimator": "puppet", "params": {"seconds": 0.5}}, ("running", "queued", "total")
+    with web.connect() as fitting, web.connect() as holding_it_open:
+        holding_it_open.request("POST", PREDICT, headers={"Content-Length": 1})
+        fitting.request("POST", "/v1/models/m/fit", json.dumps(slow))
+        wait_until(lambda: any(server.metric(f"betahat_fits_{state}") for state in begun))
         server.process.terminate()
         wait_until(lambda: server.events("draining"))
-        assert web.send("GET", "/v1/models").refusal() == (503, "SHUTTING_DOWN")
-        assert [web.send("GET", path).status for path in ("/healthz", "/readyz")] == [200, 503]
-        assert json.load(connection.getresponse())["version"]["ref"] == "m@1"
+        for verb, path, *_ in [*ROUTES, ("POST", "/v2/models/m/infer"), ("GET", "/v2/models/m")]:
+            assert web.send(verb, path).refusal() == (503, "SHUTTING_DOWN")
+        probes = {"/healthz": 200, "/readyz": 503, "/v2/health/live": 200, "/v2/health/ready": 400}
+        assert {path: web.send("GET", path).status for path in probes} == probes
+        assert json.load(fitting.getresponse())["version"]["ref"] == "m@1"
     assert server.process.wait(30) == 0
 
 

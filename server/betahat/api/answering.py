@@ -67,7 +67,7 @@ class Dialect(NamedTuple):
     """How one gRPC method asks for predictions, and how it is answered."""
 
     operation: str
-    read: Callable[[bytes], Awaitable[tuple[Message, Asked, Frame]]]
+    read: Callable[[bytes], Awaitable[tuple[Message | None, Asked, Frame]]]
     mark: Callable[[Any], np.dtype[Any] | None]  # see RequestMoulds
     serialize: Callable[[Served, Answers, Any], bytes]
     refuse: Callable[[RpcContext, Refusal], Awaitable[bytes]]

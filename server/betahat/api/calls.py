@@ -157,6 +157,20 @@ class Operation(NamedTuple):
         finally:
             await result.aclose()
 
+    async def responses(self, requests: Iterable[Message], context: Context) -> list[Any]:
+        """For a caller that sends everything, and then waits for everything."""
+        responses = []
+
+        async def sent() -> AsyncIterator[Message]:
+            for request in requests:
+                yield request
+
+        async def keep(response: Message) -> None:
+            responses.append(response)
+
+        await self.run(sent(), context, keep)
+        return responses
+
 
 def operations(service: ServiceDescriptor, servicer: object, door: Door) -> Iterator[Operation]:
     """Pairs the service's methods with the servicer's of the same names, in snake case."""

@@ -18,6 +18,9 @@ from betahat.api.calls import Door, operations
 from betahat.api.http import routes
 from betahat.api.http.app import App
 from betahat.api.http.server import HttpServer, own_pages
+from betahat.api.inference import metadata
+from betahat.api.inference import rest as inference_rest
+from betahat.api.inference import rpc as inference_rpc
 from betahat.api.ports import address_of
 from betahat.api.registry import Registry
 from betahat.api.rpc import Handlers
@@ -65,15 +68,21 @@ async def serve(
             (prediction.SERVICE, prediction.Prediction(answerer)),
             (_TRAINING, Training(service)),
             (_REGISTRY, Registry(service)),
+            (metadata.SERVICE, metadata.Metadata(service, door)),
         )
         for operation in operations(descriptor, servicer, door)
     }
     handlers.add_operations(by_name.values())
     prediction.add_handlers(handlers, answerer)
-    checks = await handlers.add_standard([prediction.SERVICE, _TRAINING, _REGISTRY])
+    inference_rpc.add_handlers(handlers, answerer)
+    checks = await handlers.add_standard([prediction.SERVICE, _TRAINING, _REGISTRY, metadata.SERVICE])
     server = grpc.aio.server(handlers=[handlers], options=_OPTIONS)
 
-    endpoints = [*routes.endpoints(by_name), *own_pages(door, service.metrics, by_name)]
+    endpoints = [
+        *inference_rest.endpoints(by_name, answerer),
+        *routes.endpoints(by_name),
+        *own_pages(door, service.metrics, by_name),
+    ]
     http = HttpServer(App(endpoints, door, settings))
     http_task = asyncio.create_task(http.serve([http_socket]))
     try:

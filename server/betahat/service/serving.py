@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat import logs
 from betahat.design.frame import Frame
-from betahat.design.verdicts import OK, STATUSES
+from betahat.design.verdicts import OK, STATUSES, Verdicts
 from betahat.errors import Refusal, quoted
 from betahat.modeling.manifest import Artifact, unpack
 from betahat.modeling.prediction import Answers, Options
@@ -66,6 +66,11 @@ class Served:
         """Whether a small batch is cheap, and gives each row the same bits as it gets alone."""
         cheap = self.predictor.cost(EXACT_BATCH_ROWS, Options("confidence")) <= 4 * _LOOP_CELLS
         return cheap and batches_exactly(self.predictor, self.manifest.probes)
+
+    def specimen(self) -> Answers:
+        """The answers to its probes, which show what columns it gives. It blocks."""
+        numbers, codes = self.manifest.probes.numbers, self.manifest.probes.codes
+        return self.predictor.answer(numbers, codes, Verdicts(len(numbers)), Options(skip_invalid=True))
 
     def is_one_cheap_row(self, frame: Frame) -> bool:
         plain = len(frame.numbers) == 1 and not frame.axes

@@ -98,7 +98,12 @@ class Exchange:
 
     async def while_connected(self, work: Awaitable[T]) -> T:
         """Cancels the work if the caller hangs up. The body must have been read."""
-        working, watching = asyncio.ensure_future(work), asyncio.create_task(self._next_event())
+
+        async def watch() -> None:
+            while True:
+                await self._next_event()
+
+        working, watching = asyncio.ensure_future(work), asyncio.create_task(watch())
         watching.add_done_callback(lambda _: working.cancel())
         try:
             return await working

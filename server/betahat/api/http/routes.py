@@ -1,7 +1,7 @@
 """The JSON API: each route runs one gRPC method."""
 
 import functools
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
@@ -58,19 +58,13 @@ def endpoints(operations: Mapping[str, Operation]) -> Iterator[Endpoint]:
 async def _handle(operation: Operation, exchange: Exchange) -> Reply:
     content = await exchange.body()
     requests, as_columns = await aside(len(content) < SMALL_BYTES, _read, operation.request_kind, exchange, content)
-    whole: Any = None
+    running = operation.responses(requests, exchange)
+    parts = await (exchange.while_connected(running) if operation.method.server_streaming else running)
+    return await aside(sum(part.ByteSize() for part in parts) < SMALL_BYTES, _write, parts, as_columns)
 
-    async def sent() -> AsyncIterator[Message]:
-        for request in requests:
-            yield request
 
-    async def gather(part: Message) -> None:
-        nonlocal whole
-        whole = part if whole is None else _merged(whole, part)
-
-    running = operation.run(sent(), exchange, gather)
-    await (exchange.while_connected(running) if operation.method.server_streaming else running)
-    return Reply(await aside(whole.ByteSize() < SMALL_BYTES, lambda: text.dump(write_message(whole, as_columns))))
+def _write(parts: list[Message], as_columns: bool) -> Reply:
+    return Reply(text.dump(write_message(functools.reduce(_merged, parts), as_columns)))
 
 
 def _read(kind: type[Message], exchange: Exchange, content: bytes) -> tuple[list[Message], bool]:

@@ -8,7 +8,6 @@ from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor as Field
-from google.protobuf.message import Message
 
 from betahat import limits
 from betahat.api.jsonform import text
@@ -28,7 +27,7 @@ _DIGITS = re.compile(r"-?[0-9]{1,20}")
 _STRUCT_NESTING = 20
 
 
-def read_requests(kind: Any, body: Mapping[str, Any]) -> list[Message]:
+def read_requests(kind: Any, body: Mapping[str, Any]) -> list[Any]:
     """The messages that one body stands for."""
     requests, fields = [kind()], request_fields(kind.DESCRIPTOR)
     first = requests[0]

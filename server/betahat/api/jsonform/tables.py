@@ -1,6 +1,7 @@
 """Tables as JSON: an array of rows, an object of columns, or one row. A missing value is null."""
 
 import itertools
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from types import NoneType
 from typing import Any
@@ -36,7 +37,7 @@ def read_table(value: object) -> dict[str, codec.Numbers | codec.Texts]:
         width = max(len(row) for row in values if type(row) is list) if list in kinds else 1
         cells += rows * width
         limits.check(cells, limits.JSON_CELLS, "values in a table in JSON")
-        columns[name] = _block(name, values, width) if list in kinds else read_column(name, values, kinds)
+        columns[name] = _block(name, values, width) if list in kinds else _column(name, values, kinds)
     return columns
 
 
@@ -54,16 +55,21 @@ def _named_values(table: object) -> Iterator[tuple[str, list[Any]]]:
     return ((name, [row.get(name) for row in table]) for name in names)
 
 
-def read_column(name: str, values: Sequence[Any], kinds: set[type]) -> codec.Numbers | codec.Texts:
+def _column(name: str, values: Sequence[Any], kinds: set[type]) -> codec.Numbers | codec.Texts:
     """Anything but numbers makes it text. So does an integer too long for a double, such as a record number."""
-    if are_exact_numbers(values, kinds):
-        return np.array(values, "<f8")
+    if _are_exact_numbers(values, kinds):
+        return _doubles(values, kinds)
     if kinds & {dict, list}:
         raise _invalid(f"column {quoted(name)} holds an object or an array, where a number, text or null is expected")
     return codec.encode_texts(values if kinds <= {str, NoneType} else list(map(_spelling, values)))
 
 
-def are_exact_numbers(values: Sequence[Any], kinds: set[type]) -> bool:
+def _doubles(values: Sequence[Any], kinds: set[type]) -> codec.Numbers:
+    # `struct` is several times as fast as NumPy, but has no missing value.
+    return np.array(values, "<f8") if NoneType in kinds else np.frombuffer(struct.pack(f"<{len(values)}d", *values))
+
+
+def _are_exact_numbers(values: Sequence[Any], kinds: set[type]) -> bool:
     if not kinds <= {float, int, NoneType}:
         return False
     return int not in kinds or max(abs(value) for value in values if type(value) is int) <= text.EXACT_INTEGERS
@@ -80,17 +86,16 @@ def _block(name: str, rows: list[Any], width: int) -> codec.Numbers | codec.Text
         raise _invalid(f"each row of the block {quoted(name)} must be null, or an array as long as the others")
     missing = [None] * width
     cells = list(itertools.chain.from_iterable(row or missing for row in rows))
-    return read_block(name, cells, width)
+    return read_block(name, cells, width, set(map(type, cells)))
 
 
-def read_block(name: str, cells: Sequence[Any], width: int) -> codec.Numbers | codec.Texts:
-    """From its values, row after row. With a width of 1 it is a plain column."""
-    kinds = set(map(type, cells))
+def read_block(name: str, cells: Sequence[Any], width: int, kinds: set[type]) -> codec.Numbers | codec.Texts:
+    """From its values, row after row, and their types. With a width of 1 it is a plain column."""
     if width == 1:
-        return read_column(name, cells, kinds)
-    if not are_exact_numbers(cells, kinds):
+        return _column(name, cells, kinds)
+    if not _are_exact_numbers(cells, kinds):
         raise _invalid(f"the block {quoted(name)} may hold only numbers and nulls, and no integer as large as 2^53")
-    return np.array(cells, "<f8").reshape(-1, width)
+    return _doubles(cells, kinds).reshape(-1, width)
 
 
 def write_table(parts: Sequence[Table], as_columns: bool) -> object:

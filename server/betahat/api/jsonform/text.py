@@ -20,8 +20,8 @@ _KINDS = {dict: "an object", list: "an array", str: "text", bool: "a boolean", t
 def load(content: bytes) -> Any:
     """Refuses a key that appears twice, and nesting deeper than 200."""
     try:
-        # The parser's cache would keep callers' text beyond the call.
-        return jiter.from_json(content, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="none")
+        # The parser's cache outlives the call, so it may hold names but no values.
+        return jiter.from_json(content, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
     except ValueError as error:
         why, _, where = str(error).replace("recursion limit exceeded", "it is nested too deeply").rpartition(" at ")
         raise Refusal("INVALID_JSON", f"the JSON cannot be read: {why[:120]} at {where}") from None
@@ -37,7 +37,7 @@ def number(value: float) -> object:
 
 
 def numbers(values: Vector | Matrix) -> list[Any]:
-    if not np.isinf(values).any():
+    if values.size > 8 and not np.isinf(values).any():
         return list(values.tolist())
     return list(map(numbers, values)) if values.ndim > 1 else list(map(number, values.tolist()))
 
