@@ -113,6 +113,8 @@ def test_path_and_evaluate_agree_with_grpc(call, client, name):
     ref = call("POST", f"/v1/models/{name}/fit", FIT | {"rows": train})["version"]["ref"]
     judged = call("POST", f"/v1/models/{ref}/evaluate", {"rows": test})
     assert judged["report"]["stats"] == client.evaluate(ref, test).stats
+    validated = call("POST", "/v1/validate", FIT | {"rows": train, "validate": {"resamples": 3}})
+    assert validated["report"]["tables"]["validation"]
     call("DELETE", f"/v1/datasets/{name}")
 
 

@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 
 from betahat.api.inference.tensors import to_raw
 from betahat_wire.inference import inference_pb2 as pb
+from support import LINE
 from web import Web
 
 SERVICE = "/inference.GRPCInferenceService"
@@ -246,6 +247,22 @@ def test_malformed_requests(infer, web):
         (head, -1, "Inference-Header-Content-Length"),
     ]:
         assert web.send("POST", INFER, content, {"Inference-Header-Content-Length": length}).refusal(words)[0] == 400
+
+
+def test_units_are_checked_on_every_call_and_contributions_given(infer, web, client, name):
+    fit = {"estimator": "ridge", "formula": "y ~ x", "rows": LINE, "contract": {"x": {"unit": "mg"}}}
+    web("POST", f"/v1/models/{name}/fit", fit | {"params": {"penalty": 0.1}, "promote": True})
+    units, calls = ["mg", "mg", "µg", "kg"] * 16, []
+    for unit in units:
+        message = request({"x": [2.0]}, model_name=name)
+        message.inputs[0].parameters["unit"].string_param = unit
+        calls.append(infer.future(message))
+    assert [call.code().name == "OK" for call in calls] == [unit == "mg" for unit in units]
+    body = rest_body({"x": [2.0]}) | {"parameters": {"units": {"x": "kg"}}}
+    assert web.send("POST", f"/v2/models/{name}/infer", body).refusal("kg", "mg")[0] == 400
+    assert web.send("POST", f"/v1/models/{name}/predict", {"rows": {"x": 2}, "units": {"x": "kg"}}).status == 400
+    found = outputs(infer(request({"x": [2.0]}, model_name=name, parameters={"contributions": "true"})))
+    assert found["baseline"][0] + found["contribution[x]"][0] == pytest.approx(found["mean"][0])
 
 
 def test_costs_come_as_text(infer):

@@ -51,7 +51,7 @@ class Answerer:
         if position:
             position.served, position.options, position.next_row = served, options, first_row + len(frame.numbers)
 
-        if not served.is_one_cheap_row(frame):
+        if options.contributions or not served.is_one_cheap_row(frame):
             return served, await served.predict(frame, options, first_row), None
         batch = self._batcher.join(served, frame, options)
         answers, row = (await batch if batch else None) or (served.predict_here(frame, options, first_row), 0)

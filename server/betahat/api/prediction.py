@@ -1,7 +1,6 @@
 """PredictionService."""
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from betahat.api.answering import DEFAULTS, SMALL_BYTES, Answerer, Dialect, Posi
 from betahat.api.calls import Context, parse
 from betahat.api.moulds import MARK, Asked
 from betahat.api.rpc import Handlers, RpcContext, abort
+from betahat.api.specs import read_costs
 from betahat.api.tables import read_frame, to_frame
 from betahat.design.frame import Frame
 from betahat.errors import Refusal
@@ -101,16 +101,24 @@ def asked_by(request: pb.PredictRequest, form: Any = None) -> Asked:
 
 
 def _options(request: pb.PredictRequest) -> Options:
-    interval, on_invalid, costs = request.interval, request.on_invalid, request.costs
-    if not (interval or on_invalid or costs):
+    interval, on_invalid, costs, units = request.interval, request.on_invalid, request.costs, request.units
+    if not (interval or on_invalid or costs or units or request.contributions):
         return DEFAULTS
     if interval not in _INTERVALS or on_invalid not in _SKIPS:
         raise Refusal("INVALID_OPTION", "`interval` or `on_invalid` has a value that this server does not know")
+    limits.check(len(units), limits.COLUMNS, "columns in `units`")
     return Options(
         _INTERVALS[interval],
         request.level if request.HasField("level") else DEFAULTS.level,
         _SKIPS[on_invalid],
-        {(one.truth, one.predicted): one.cost if one.HasField("cost") else math.nan for one in costs}
-        if costs
-        else None,
+        read_costs(costs),
+        _Units(units) or None,
+        request.contributions,
     )
+
+
+class _Units(dict[str, str]):
+    """Hashable, so that calls which state the same units can be answered together."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))

@@ -28,6 +28,7 @@ ROUTES = (
     Route("POST", "/v1/models/{model}/fit", "Fit", "Fit a model and store it as a new version."),
     Route("POST", "/v1/path", "Path", "Fit along a grid of parameters, and store nothing."),
     Route("POST", "/v1/models/{ref}/evaluate", "Evaluate", "Judge a version on rows with known responses."),
+    Route("POST", "/v1/validate", "Validate", "Judge a way of fitting by resampling, and store nothing."),
     Route("GET", "/v1/estimators", "ListEstimators", "List the estimators and the functions for formulas."),
     Route("GET", "/v1/jobs/{id}", "GetJob", "Get a job's state."),
     Route("POST", "/v1/jobs/{id}/cancel", "CancelJob", "Stop a job."),

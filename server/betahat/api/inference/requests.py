@@ -1,6 +1,6 @@
 """What a request asks for besides its inputs' data, and what its reply says besides the outputs'."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from betahat.api.answering import DEFAULTS
@@ -27,24 +27,29 @@ def ref_of(name: str, version: str) -> str:
     return f"{name}@{version}" if version else name
 
 
-def asked_in(ref: str, parameters: Mapping[str, Any], form: Any = None) -> Asked:
-    """The parameters are the options of our own `PredictRequest`."""
+def asked_in(
+    ref: str, parameters: Mapping[str, Any], of_tensors: Iterable[tuple[str, Mapping[str, Any]]], form: Any = None
+) -> Asked:
+    """The request's parameters are the options of our own `PredictRequest`. A tensor's may give its unit."""
     options = {
         key: from_text(find_field(_OPTIONS, key), value) for key, value in parameters.items() if key not in _CARRIAGE
     }
+    units = {name: unit for name, own in of_tensors if (unit := _unit(name, own)) is not None}
+    if units and options.setdefault("units", units) != units:
+        raise Refusal("INVALID_FIELD", "give either the request's `units` or each tensor's `unit`")
     if not options:
         return Asked(ref, "", DEFAULTS, form)
     (request,) = read_requests(PredictRequest, options | {"model": ref})
     return asked_by(request, form)
 
 
-def check_tensor_parameters(name: str, parameters: Mapping[str, Any]) -> None:
-    if unknown := parameters.keys() - _CARRIAGE:
-        raise Refusal(
-            "INVALID_TENSOR", f"{quoted(name)} has the parameter {listed(unknown, 3)}, which is not supported"
-        )
+def _unit(name: str, parameters: Mapping[str, Any]) -> Any:
+    """The one parameter of a tensor that may change its meaning."""
+    if unknown := parameters.keys() - _CARRIAGE - {"unit"}:
+        raise Refusal("INVALID_TENSOR", f"{quoted(name)} has parameters that are not supported: {listed(unknown, 3)}")
     if parameters.get("content_type") not in _PLAIN_CONTENT:
-        raise Refusal("INVALID_TENSOR", f"{quoted(name)} must be plain numbers or text: its `content_type` is not")
+        raise Refusal("INVALID_TENSOR", f"the `content_type` of {quoted(name)} must be `np` or `str`, or unset")
+    return parameters.get("unit")
 
 
 def chosen_outputs(answers: Answers, names: Sequence[str]) -> Mapping[str, Column]:

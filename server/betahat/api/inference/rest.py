@@ -82,20 +82,16 @@ def _read(ref: str, content: bytes) -> tuple[Asked, _Form, list[dict[str, Any]],
     parameters = _get(body, "parameters", dict)
     inputs, outputs = _get(body, "inputs", list), _get(body, "outputs", list)
     limits.check(len(inputs) + len(outputs), limits.COLUMNS, "tensors in the request")
-    for kind, entries, keys in (
-        ("an input", inputs, {"data", "datatype", "name", "parameters", "shape"}),
-        ("an output", outputs, {"name", "parameters"}),
-    ):
-        for entry in entries:
-            if own := _get(_object(entry, kind, keys), "parameters", dict):
-                requests.check_tensor_parameters(_get(entry, "name", str), own)
+    for one in inputs:
+        _object(one, "an input", {"data", "datatype", "name", "parameters", "shape"})
+    for one in outputs:
+        _object(one, "an output", {"name", "parameters"})
+    of_tensors = [(_get(one, "name", str), _get(one, "parameters", dict)) for one in inputs + outputs]
     by_default = _get(parameters, "binary_data_output", bool)
-    names, chosen = [_get(one, "name", str) for one in outputs], {}
-    for name, output in zip(names, outputs, strict=True):
-        if "binary_data" in (own := _get(output, "parameters", dict)):
-            chosen[name] = _get(own, "binary_data", bool)
-    form = _Form(_get(body, "id", str), names, lambda name: chosen.get(name, by_default))
-    return requests.asked_in(ref, parameters), form, inputs, list(map(_tensor, inputs))
+    of_outputs = of_tensors[len(inputs) :]
+    chosen = {name: _get(own, "binary_data", bool) for name, own in of_outputs if "binary_data" in own}
+    form = _Form(_get(body, "id", str), [name for name, _ in of_outputs], lambda name: chosen.get(name, by_default))
+    return requests.asked_in(ref, parameters, of_tensors), form, inputs, list(map(_tensor, inputs))
 
 
 def _tensor(entry: dict[str, Any]) -> Tensor:

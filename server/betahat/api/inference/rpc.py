@@ -95,7 +95,7 @@ async def _read(content: bytes) -> tuple[pb.ModelInferRequest | None, Asked, Fra
     rest, raw = _without_raw(content)
     request = parse(pb.ModelInferRequest, rest)
     limits.check(len(request.inputs) + len(request.outputs), limits.COLUMNS, "tensors in the request")
-    is_quick = len(request.outputs) < _MOST_FIELDS and "costs" not in request.parameters
+    is_quick = len(request.outputs) < _MOST_FIELDS and not any(key in request.parameters for key in ("costs", "units"))
     if is_quick and are_quick_to_read([tensor.datatype for tensor in request.inputs[:_MOST_FIELDS]]):
         return None, *_translate(request, raw)
     return None, *await asyncio.to_thread(_translate, request, raw)
@@ -113,18 +113,17 @@ def _without_raw(content: bytes) -> tuple[bytes, list[memoryview]]:
 def _translate(request: pb.ModelInferRequest, last_raw: list[memoryview]) -> tuple[Asked, Frame]:
     inputs, outputs = request.inputs[:], request.outputs[:]
     raw: list[bytes | memoryview] = [*request.raw_input_contents[: len(inputs) + 1], *last_raw]
-    for named in inputs + outputs:
-        if named.parameters:
-            requests.check_tensor_parameters(named.name, _values(named.parameters))
+    form = _Form(bool(raw), tuple(output.name for output in outputs), request.id)
+    of_tensors = ((named.name, _values(named.parameters)) for named in inputs + outputs if named.parameters)
+    ref = requests.ref_of(request.model_name, request.model_version)
+    asked = requests.asked_in(ref, _values(request.parameters), of_tensors, form)
     tensors = [Tensor.checked(tensor.name, tensor.datatype, tensor.shape) for tensor in inputs]
     if raw and (len(raw) != len(inputs) or any(tensor.contents.ListFields() for tensor in inputs)):
         raise Refusal(
             "INVALID_TENSOR", "`raw_input_contents` needs one entry for each input, and no input's `contents`"
         )
-    frame = frame_of(tensors, map(Tensor.from_raw, tensors, raw) if raw else map(_from_contents, tensors, inputs))
-    form = _Form(bool(raw), tuple(output.name for output in outputs), request.id)
-    ref = requests.ref_of(request.model_name, request.model_version)
-    return requests.asked_in(ref, _values(request.parameters), form), frame
+    columns = map(Tensor.from_raw, tensors, raw) if raw else map(_from_contents, tensors, inputs)
+    return asked, frame_of(tensors, columns)
 
 
 def _values(parameters: Mapping[str, pb.InferParameter]) -> dict[str, Any]:
