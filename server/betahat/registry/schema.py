@@ -119,6 +119,7 @@ dataset_chunks = Table(
     Column("content", LargeBinary, nullable=False),
 )
 
+# Triggers refuse every change to a row, here and in `evidence`.
 audit = Table(
     "audit",
     metadata,
@@ -132,4 +133,42 @@ audit = Table(
     Column("after", Text, nullable=False),
     Column("reason", Text, nullable=False),
     Column("request_id", String(128), nullable=False),
+    Column("hash", Digest, nullable=False),
+)
+
+# One row: the trail's last entry. Writers queue for its lock, so the chain cannot fork.
+audit_head = Table(
+    "audit_head",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("sequence", Integer, nullable=False),
+    Column("hash", Digest, nullable=False),
+)
+
+# A gate guards a name, so it may come before the model's first version and outlive its last.
+gates = Table(
+    "gates",
+    metadata,
+    Column("model", String(64), primary_key=True),
+    Column("dataset", String(64), ForeignKey("datasets.name"), nullable=False),
+    Column("definition", Text, nullable=False),
+)
+
+# What a gate found. The audit entry of the same sequence says when and of what, and holds the content's digest.
+evidence = Table(
+    "evidence",
+    metadata,
+    Column("sequence", Integer, primary_key=True, autoincrement=False),
+    Column("content", LargeBinary, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", String(64), primary_key=True),
+    Column("digest", Digest, nullable=False, unique=True),
+    Column("roles", Text, nullable=False),
+    Column("models", Text, nullable=False),
+    Column("created", UtcTime, nullable=False),
+    Column("revoked", UtcTime),
 )

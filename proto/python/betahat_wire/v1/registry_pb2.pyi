@@ -320,6 +320,8 @@ class AuditEntry(google.protobuf.message.Message):
     AFTER_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
+    MODEL_FIELD_NUMBER: builtins.int
+    HASH_FIELD_NUMBER: builtins.int
     sequence: builtins.int
     actor: builtins.str
     """The caller's network address."""
@@ -336,6 +338,10 @@ class AuditEntry(google.protobuf.message.Message):
     """The caller's own words."""
     request_id: builtins.str
     """The id that the call has in the server's log."""
+    model: builtins.str
+    """Empty if the change is to no model."""
+    hash: builtins.str
+    """SHA-256, in hexadecimal, of this entry and the hash of the one before it."""
     @property
     def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     def __init__(
@@ -350,9 +356,11 @@ class AuditEntry(google.protobuf.message.Message):
         after: builtins.str = ...,
         reason: builtins.str = ...,
         request_id: builtins.str = ...,
+        model: builtins.str = ...,
+        hash: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "actor", b"actor", "after", b"after", "before", b"before", "reason", b"reason", "request_id", b"request_id", "sequence", b"sequence", "subject", b"subject", "time", b"time"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "actor", b"actor", "after", b"after", "before", b"before", "hash", b"hash", "model", b"model", "reason", b"reason", "request_id", b"request_id", "sequence", b"sequence", "subject", b"subject", "time", b"time"]) -> None: ...
 
 global___AuditEntry = AuditEntry
 

@@ -1,0 +1,51 @@
+"""Stores that earlier releases wrote, which every later one must open. stores/write.py makes one."""
+
+import json
+import lzma
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+
+from betahat_client import Block
+from support import ROOT, refused, run
+
+STORES = ROOT / "tests/stores"
+
+
+@pytest.mark.parametrize("release", sorted(file.stem for file in STORES.glob("*.json")))
+def test_a_store_from_an_earlier_release_opens_whole(release, start, tmp_path):
+    expected = json.loads((STORES / f"{release}.json").read_text())
+    content = lzma.decompress((STORES / f"{release}.sqlite.xz").read_bytes())
+    file = tmp_path / "store/registry.sqlite"
+    file.parent.mkdir()
+    file.write_bytes(content)
+    checked = run("verify", "--store", file.parent)
+    assert checked.returncode == 0, checked.stdout + checked.stderr
+    assert file.read_bytes() == content
+
+    client = start().client
+    assert {model.name: model.aliases for model in client.models()} == expected["aliases"]
+    assert {one.name: one.digest for one in client.datasets()} == expected["datasets"]
+    assert [[entry.action, entry.subject, entry.reason] for entry in client.audit()] == expected["audit"]
+    rows = expected["rows"] | {"nir": Block(np.array(expected["rows"]["nir"]), expected["axis"])}
+    for ref, then in expected["versions"].items():
+        version, predicted = client.version(ref), client.predict(ref, rows, interval=then["interval"])
+        assert_equal(
+            (version.digest, version.stats, [*version.tables]), (then["digest"], then["stats"], then["tables"])
+        )
+        for name, values in then["predicted"].items():
+            if predicted[name].dtype == object:
+                assert list(predicted[name]) == values, (ref, name)
+            else:
+                assert_allclose(predicted[name], values, 1e-9, 1e-12, err_msg=f"{ref} {name}")
+    with refused("WRONG_AXIS"):
+        client.predict("pls", rows | {"nir": Block(np.array(expected["rows"]["nir"]), np.add(expected["axis"], 2))})
+
+    cohort = client.dataset("cohort")
+    assert client.fit("history", "ols", cohort, "y ~ age", seed=1, request_id="fit-1").ref == "history@2"
+    assert client.promote("history@3", request_id="promote-3").previous_ref == "history@2"
+    assert client.rollback("history", request_id="rollback").ref == "history@2"
+    assert client.rollback("history").ref == "history@1"
+    refit = client.fit("history", "ols", cohort, "y ~ age")
+    assert (refit.ref, refit.stats["rss"]) == ("history@5", pytest.approx(client.version("history@1").stats["rss"]))
