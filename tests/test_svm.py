@@ -149,6 +149,13 @@ def test_the_decision_needs_an_event_and_is_positive_for_it(fitted, trial):
         assert_allclose(found["decision"], estimate[0] + np.column_stack([trial["age"], trial["sbp"]]) @ estimate[1:])
 
 
+@pytest.mark.parametrize(("response", "params", "total"), [("sbp", {}, "mean"), ("ill", {"event": "no"}, "decision")])
+def test_a_linear_machines_contributions_add_up(client, fitted, trial, response, params, total):
+    version, _ = fitted(trial, f"{response} ~ age + dose + site", kernel="linear", **params)
+    found = client.predict(version.ref, trial, contributions=True)
+    assert_allclose(sum(found[name] for name in found if name.startswith(("contribution", "baseline"))), found[total])
+
+
 def test_probabilities_are_calibrated_on_held_out_rows(client, name):
     """The second machine fits its own rows perfectly, so a sigmoid fitted to those would be certain."""
     random = np.random.default_rng(1)

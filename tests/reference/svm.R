@@ -13,8 +13,8 @@ case <- function(formula, params, ...) {
 }
 cases <- list(
   case("ill ~ age + dose + site", list(cost = 3), cost = 3),
-  case("ill ~ age + dose + cost + share", list(kernel = "linear", class_weights = list(yes = 2)),
-       kernel = "linear", class.weights = c(no = 1, yes = 2)),
+  case("ill ~ age + dose + cost + share", list(kernel = "linear", class_weights = list(yes = 1.3)),
+       kernel = "linear", class.weights = c(no = 1, yes = 1.3)),
   case("ill ~ site + age + sbp", list(kernel = "polynomial", coef0 = 1), kernel = "polynomial", coef0 = 1),
   case("stage ~ age + dose + sbp", list(cost = 10, gamma = 0.7), cost = 10, gamma = 0.7),
   case("stage ~ age + dose + sbp", list(kernel = "linear"), kernel = "linear"),

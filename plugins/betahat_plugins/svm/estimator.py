@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from betahat.plugin import (
+    Contributions,
     Estimator,
     Fit,
     Matrix,
@@ -66,6 +67,9 @@ class Svm(Estimator[SvmParams]):
 
     def predict(self, model: Model, rows: Rows) -> Prediction:
         return Prediction(model.predict(rows.matrix))
+
+    def contributions(self, model: Model, rows: Rows) -> Contributions | None:
+        return model.contributions(rows.matrix)
 
 
 class _CostSweep(Sweep):

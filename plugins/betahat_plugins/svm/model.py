@@ -8,7 +8,7 @@ import itertools
 import numpy as np
 
 from betahat.numerics.blocks import map_blocks, row_products
-from betahat.plugin import Indices, Matrix, State
+from betahat.plugin import Contributions, Indices, Matrix, State
 from betahat_plugins.svm.kernel import Kernel, partners_of
 from betahat_plugins.svm.probability import probabilities
 from betahat_plugins.svm.scaling import Scaling
@@ -39,6 +39,13 @@ class Model:
             return self._answer(matrix)
         blocks = map_blocks(lambda run: self._answer(matrix[run]), len(matrix), self._width, _BLOCK_ROWS)
         return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+    def contributions(self, matrix: Matrix) -> Contributions | None:
+        """To a linear machine's mean or decision."""
+        if self._slopes is None or (self._classes and self._event is None):
+            return None
+        sign = -1 if self._event == 0 else 1
+        return Contributions(sign * float(self._intercepts[0]), self._scaling.of(matrix) * (sign * self._slopes[:, 0]))
 
     def _pairs_with(self, code: int) -> Indices:
         return np.flatnonzero((self._firsts == code) | (self._seconds == code))
