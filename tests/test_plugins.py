@@ -14,7 +14,7 @@ from support import LINE, PLUGINS, ROOT, refused
 FAMILIES = "binomial poisson gamma inverse_gaussian quasibinomial quasipoisson negative_binomial multinomial"
 CATALOGUE = load_catalogue()
 VARIANTS = [
-    *((name, {}, ".") for name in CATALOGUE.estimators),
+    *((name, {}, "dose" if name == "smoothing_spline" else ".") for name in CATALOGUE.estimators),
     *(("glm", {"family": family}, ".") for family in FAMILIES.split()),
     ("glm", {"family": "binomial", "link": "probit", "firth": True}, "poly(age, 2) + ns(dose, 3) + site:log(marker)"),
     ("glm", {"family": "multinomial", "firth": True}, "."),
