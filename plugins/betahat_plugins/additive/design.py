@@ -1,4 +1,4 @@
-"""The model matrix of an additive model. It is never formed: each pass works out the few B-splines of each row."""
+"""The model matrix of an additive model. It is never formed: a pass works with the few B-splines of each row."""
 
 import dataclasses
 import math
@@ -16,6 +16,8 @@ from betahat_plugins.additive.smooths import SmoothBasis, knots_of, level_names
 from betahat_plugins.linear.inference import estimable_basis
 
 MOST_COEFFICIENTS = 2_000
+# B-splines take over four times the room of their data. So many runs of them (18 MiB) are kept from pass to pass.
+_KEPT_RUNS = 1 << 19
 
 
 class Component(NamedTuple):
@@ -50,6 +52,7 @@ class AdditiveDesign:
         self.size = self.penalties.shape[1]
         self._runs = sum(smooth.runs for smooth in self.smooths)
         self._width = 2 * self._runs + self.free_size // 4
+        self._kept: dict[tuple[int, int], tuple[NDArray[Any], Matrix]] = {}
         self._last_gram: tuple[Vector, Matrix] | None = None
 
     def _components(self, column: int) -> Iterator[Component]:
@@ -62,12 +65,16 @@ class AdditiveDesign:
                 yield Component(name, smooth, level, straight, curved, range(penalty, penalty := penalty + count))
 
     def _b_splines(self, rows: slice) -> tuple[NDArray[Any], Matrix]:
+        if kept := self._kept.get((rows.start, rows.stop)):
+            return kept
         shape = (rows.stop - rows.start, self._runs)
         starts, values = np.empty(shape, np.uint32), np.empty((*shape, 4))
         column = first = 0
         for smooth in self.smooths:
             smooth.expand(rows, column, first, starts, values)
             column, first = column + smooth.b_splines * len(smooth.names), first + smooth.runs
+        if rows.stop * self._runs <= _KEPT_RUNS:
+            self._kept[rows.start, rows.stop] = starts, values
         return starts, values
 
     def times(self, coefficients: Vector) -> Vector:
@@ -93,7 +100,9 @@ class AdditiveDesign:
         """X'WX, for weights of either sign. The last is kept, since a Gaussian model asks for no other."""
         from betahat_plugins.additive import kernels
 
-        if self._last_gram and np.array_equal(weights, self._last_gram[0]):
+        # The last step of a fit moves the weights by too little to matter.
+        slack = min(1e-11 * self.rows, 1e-6)
+        if self._last_gram and np.all(np.abs(weights - self._last_gram[0]) <= np.abs(slack * weights)):
             return self._last_gram[1]
         free, count = self.free_size, len(self._to_b_splines)
 

@@ -96,7 +96,7 @@ def _report(training: Training, posterior: Posterior, by_gcv: bool) -> Report:
     if ratio := ratio_name(family):
         add_ratios(report.tables["coefficients"], ratio)
 
-    null = null_deviance(GlmProblem(design, family, y, problem.weights, problem.offset), training.intercept)
+    null = null_deviance(GlmProblem(design, family, y, problem.weights, problem.offset), intercept=True)
     edf, log_likelihood = posterior.edf.sum(), family.log_likelihood(y, problem.weights, np.float64(deviance))
     report.stats = {
         "edf": edf,

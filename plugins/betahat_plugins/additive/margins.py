@@ -36,10 +36,11 @@ class Margin:
         """For each x, the weights that turn the values at the knots into the value there."""
         return evaluate_pieces(self.positions, self.pieces, self.position(x))
 
-    def line(self, x: Vector) -> Vector:
-        """The straight function whose values at the knots have a sum of 0 and a length of 1."""
+    def straight(self, x: Vector) -> Matrix:
+        """A flat and a sloping function, whose values at the knots are orthonormal."""
         mean = self.positions.mean()
-        return np.asarray((self.position(x) - mean) / np.linalg.norm(self.positions - mean))
+        line = (self.position(x) - mean) / np.linalg.norm(self.positions - mean)
+        return np.array([np.full_like(line, len(self.knots) ** -0.5), line]).T
 
     @cached_property
     def to_b_splines(self) -> Matrix:
@@ -51,7 +52,7 @@ class Margin:
 
     @cached_property
     def cubics(self) -> Matrix:
-        """By piece, the four B-splines that are not zero there, and the power of the distance from its first knot."""
+        """By piece and power of the distance from its first knot, the four B-splines that are not zero there."""
         from scipy.interpolate import BSpline  # slow to import, and only fits need it
 
         # No two B-splines that are four apart overlap, so each of these is one B-spline on any piece.
@@ -59,7 +60,7 @@ class Margin:
         combs = BSpline(np.pad(self.positions, 3, "edge"), np.eye(4)[np.arange(count + 2) % 4], 3)
         powers = np.stack([combs(self.positions[:-1], nu=power) / math.factorial(power) for power in range(4)], axis=2)
         piece = np.arange(count - 1)[:, None]
-        return np.ascontiguousarray(powers[piece, (piece + np.arange(4)) % 4])
+        return np.ascontiguousarray(powers[piece, (piece + np.arange(4)) % 4].mT)
 
     def modes(self, alone: bool) -> tuple[Matrix, Vector]:
         """Splines whose combination b has ∫f''² = Σ roughness × b², with their roughness. Two are flat and straight.
@@ -67,9 +68,8 @@ class Margin:
         In a tensor product, their values must be orthonormal for its penalties to be mgcv's. Alone, their B-spline
         coefficients are, which keeps them apart in the data however uneven the knots.
         """
-        count = len(self.knots)
-        metric = np.linalg.qr(self.to_b_splines, mode="r") if alone else np.eye(count)
-        straight = np.column_stack([np.full(count, count**-0.5), self.line(self.knots)])
+        metric = np.linalg.qr(self.to_b_splines, mode="r") if alone else np.eye(len(self.knots))
+        straight = self.straight(self.knots)
         curved = linalg.solve_triangular(metric, np.linalg.qr(metric @ straight, mode="complete").Q[:, 2:])
         _, sizes, turn = np.linalg.svd(self._roughness @ curved)
         sizes = np.maximum(sizes, EPSILON * sizes.max(initial=0))

@@ -8,7 +8,7 @@ import numpy as np
 from betahat.numerics.blocks import EXACT_BATCH_ROWS, row_products
 from betahat.plugin import Matrix, Rows, Smooth, State, Vector
 from betahat_plugins.additive.margins import Margin
-from betahat_plugins.additive.smooths import row_kronecker
+from betahat_plugins.additive.smooths import cardinal_products
 from betahat_plugins.linear.predictor import LinearPredictor
 
 _BLOCK_CELLS = 1 << 18
@@ -21,12 +21,9 @@ class FittedSmooth:
         self.margins = [Margin(knots) for knots in state["knots"]]
         self.values, self.root, self.null_space = state["values"], state["root"], state["null_space"]
 
-    def cardinal(self, values: Matrix) -> Matrix:
-        return row_kronecker([margin.cardinal(x) for margin, x in zip(self.margins, values.T, strict=True)])
-
     def times(self, weights: Matrix, smooth: Smooth) -> Matrix:
         """Its rows of the model matrix, times `weights` by level and knot."""
-        cardinal, by = self.cardinal(smooth.values), smooth.by
+        cardinal, by = cardinal_products(self.margins, smooth.values), smooth.by
         if by is None:
             return row_products(cardinal, weights[0])
         if not smooth.by_levels:

@@ -1,9 +1,13 @@
 """Whether a smooth differs from zero, and whether its basis is large enough."""
 
+import math
+from typing import Any
+
 import numpy as np
 from scipy import special
 
 from betahat.numerics.arrays import EPSILON
+from betahat.numerics.blocks import sum_blocks
 from betahat.numerics.families import Working
 from betahat.plugin import Matrix, Vector
 from betahat_plugins.additive.smooths import SmoothBasis
@@ -56,19 +60,25 @@ def _mixture_tail(statistic: float, whole: int, fraction: float, df: float) -> f
 def leftover_p_values(basis: SmoothBasis, working: Working, dispersion: float, edf: Vector) -> Vector:
     """For each level, tests whether the residuals' mean differs among cells that are finer than the knots."""
     smooth, cuts = basis.smooth, 4 if len(basis.margins) == 1 else 2
-    cell = np.zeros(len(working.score), np.intp) + (smooth.by if smooth.by is not None and smooth.by_levels else 0)
-    count = len(basis.names)
-    for margin, piece, x in zip(basis.margins, basis.pieces, smooth.values.T, strict=True):
-        place = piece.astype(np.intp)
-        within = (x - margin.knots[place]) * (cuts / np.diff(margin.knots))[place]
-        cells = cuts * (len(margin.knots) - 1)
-        cell, count = cell * cells + cuts * place + np.minimum(within.astype(np.intp), cuts - 1), count * cells
-    _, score, information = working
-    if smooth.by is not None and not smooth.by_levels:
-        score, information = score * smooth.by, information * smooth.by**2
-    sums, expected, squares = (
-        np.bincount(cell, values, count).reshape(len(basis.names), -1) for values in (score, information, score**2)
-    )
+    cells = [cuts * (len(margin.knots) - 1) for margin in basis.margins]
+    shape = (3, len(basis.names), math.prod(cells))
+
+    def totals(rows: slice) -> Matrix:
+        score, information = working.score[rows], working.information[rows]
+        cell: Any = 0
+        if smooth.by is not None and smooth.by_levels:
+            cell = smooth.by[rows].astype(np.intp)
+        elif smooth.by is not None:
+            score, information = score * smooth.by[rows], information * smooth.by[rows] ** 2
+        for margin, piece, x, count in zip(basis.margins, basis.pieces, basis.variables, cells, strict=True):
+            place = piece[rows].astype(np.intp)
+            within = (x[rows] - margin.knots[place]) * (cuts / np.diff(margin.knots))[place]
+            cell = cell * count + cuts * place + np.minimum(within.astype(np.intp), cuts - 1)
+        return np.reshape(
+            [np.bincount(cell, one, shape[1] * shape[2]) for one in (score, information, score**2)], shape
+        )
+
+    sums, expected, squares = sum_blocks(totals, len(working.score), 4)
     # The larger of two variances, so that neither one rare event nor uneven noise passes for a pattern.
     variances = np.maximum(dispersion * expected, squares)
     statistics = np.sum(sums**2 / variances, axis=1, where=variances > 0)

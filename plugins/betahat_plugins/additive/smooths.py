@@ -27,6 +27,11 @@ def row_kronecker(factors: Iterable[Matrix]) -> Matrix:
     return functools.reduce(product, factors)
 
 
+def cardinal_products(margins: list[Margin], points: Matrix) -> Matrix:
+    """For each point, the weights that turn a smooth's values at its grid of knots into its value there."""
+    return row_kronecker([margin.cardinal(x) for margin, x in zip(margins, points.T, strict=True)])
+
+
 def wanted_k(smooth: Smooth) -> int:
     return _DEFAULT_K[smooth.kind] if smooth.k is None else smooth.k
 
@@ -54,7 +59,8 @@ class SmoothBasis:
     def __init__(self, smooth: Smooth, knots: list[Vector]) -> None:
         self.smooth, self.names = smooth, level_names(smooth)
         self.margins = [Margin(one) for one in knots]
-        self.pieces = [_pieces(one, x) for one, x in zip(knots, smooth.values.T, strict=True)]
+        self.variables = list(np.require(smooth.values.T, requirements="CW"))  # one type, so one compilation
+        self.pieces = list(map(_pieces, knots, self.variables))
         self.runs = 4 ** (len(knots) - 1)
         self.b_splines = math.prod(len(one) + 2 for one in knots)
 
@@ -74,11 +80,7 @@ class SmoothBasis:
     def straight_columns(self, rows: slice) -> Matrix:
         """Level by level."""
         smooth = self.smooth
-        lines = (margin.line(x[rows]) for margin, x in zip(self.margins, smooth.values.T, strict=True))
-        pairs = (
-            np.array([np.full_like(line, len(margin.knots) ** -0.5), line]).T
-            for margin, line in zip(self.margins, lines, strict=True)
-        )
+        pairs = (margin.straight(x[rows]) for margin, x in zip(self.margins, self.variables, strict=True))
         columns = (row_kronecker(pairs) - self._straight_means)[:, self._centred :]
         if smooth.by is None:
             return columns
@@ -87,27 +89,30 @@ class SmoothBasis:
 
     def expand(self, rows: slice, column: int, first: int, starts: NDArray[Any], values: Matrix) -> None:
         """Writes these rows' B-splines from the run `first` on, numbering them from `column`. See `kernels`."""
-        by, is_level = self.smooth.by, bool(self.smooth.by_levels)
-        starts[:, first] = column + by[rows] * self.b_splines if by is not None and is_level else column
-        values[:, first, 0] = 1.0 if by is None or is_level else by[rows]
-        self._multiply_out(rows, first, starts, values)
+        self._expand_without_by(rows, column, first, starts, values)
+        by, runs = self.smooth.by, slice(first, first + self.runs)
+        if by is not None and self.smooth.by_levels:
+            starts[:, runs] += (by[rows, None] * self.b_splines).astype(np.uint32)
+        elif by is not None:
+            values[:, runs] *= by[rows, None, None]
 
-    def _multiply_out(self, rows: slice, first: int, starts: NDArray[Any], values: Matrix) -> None:
+    def _expand_without_by(self, rows: slice, column: int, first: int, starts: NDArray[Any], values: Matrix) -> None:
         from betahat_plugins.additive import kernels
 
         stride, count = 1, 0
-        for place, margin in reversed(list(enumerate(self.margins))):
-            x, piece = margin.position(self.smooth.values[rows, place]), self.pieces[place][rows]
-            kernels.expand(x, piece, margin.positions, margin.cubics, stride, first, count, starts, values)
-            stride, count = stride * (len(margin.knots) + 2), max(4 * count, 1)
+        for margin, x, piece in zip(self.margins[::-1], self.variables[::-1], self.pieces[::-1], strict=True):
+            kernels.first_run(x[rows], piece[rows], margin.knots, margin.cubics, column, first + count, starts, values)
+            if count:
+                kernels.multiply_runs(first, count, stride, starts, values)
+            column, stride, count = 0, stride * (len(margin.knots) + 2), max(4 * count, 1)
 
     def _b_spline_means(self) -> Vector:
         from betahat_plugins.additive import kernels
 
         def totals(rows: slice) -> Matrix:
             count, out = rows.stop - rows.start, np.zeros((1, self.b_splines))
-            starts, values = np.zeros((count, self.runs), np.uint32), np.ones((count, self.runs, 4))
-            self._multiply_out(rows, 0, starts, values)
+            starts, values = np.empty((count, self.runs), np.uint32), np.empty((count, self.runs, 4))
+            self._expand_without_by(rows, 0, 0, starts, values)
             kernels.project(starts, values, np.ones((1, count)), out)
             return out
 
@@ -116,5 +121,12 @@ class SmoothBasis:
 
 
 def _pieces(knots: Vector, x: Vector) -> NDArray[np.uint16]:
-    found = map_blocks(lambda rows: knots[1:-1].searchsorted(x[rows], "right").astype(np.uint16), len(x), 4)
-    return np.concatenate(found)
+    pieces = np.zeros(len(x), np.uint16)
+
+    def count(rows: slice) -> None:
+        # Among so few knots, a binary search loses more to mispredicted branches than it saves.
+        for knot in knots[1:-1]:
+            pieces[rows] += x[rows] >= knot
+
+    map_blocks(count, len(x), 1)
+    return pieces

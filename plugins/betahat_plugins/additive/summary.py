@@ -6,10 +6,9 @@ from scipy import linalg
 from betahat.numerics.least_squares import invert, penalized_factor
 from betahat.plugin import Indices, Mask, Matrix, Report, State, Table, Vector, listed, quoted
 from betahat_plugins.additive.posterior import Posterior
-from betahat_plugins.additive.predictor import FittedSmooth
 from betahat_plugins.additive.separation import reaches_a_bound
 from betahat_plugins.additive.significance import leftover_p_values, smooth_test
-from betahat_plugins.additive.smooths import SmoothBasis, wanted_k
+from betahat_plugins.additive.smooths import SmoothBasis, cardinal_products, wanted_k
 from betahat_plugins.linear.inference import quantile
 
 # The points along each axis of a partial effect, by the number of axes.
@@ -125,13 +124,13 @@ def _partial_effects(smooths: list[SmoothBasis], states: list[State]) -> Table:
     terms: list[str] = []
     blocks = []
     for smooth, state in zip(smooths, states, strict=True):
-        fitted, count = FittedSmooth(state), len(smooth.margins)
+        values, root, count = state["values"], state["root"], len(smooth.margins)
         axes = [np.linspace(one.knots[0], one.knots[-1], _GRID[count]) for one in smooth.margins]
         grid = np.reshape(np.meshgrid(*axes, indexing="ij"), (count, -1))
-        cardinal, unused = fitted.cardinal(grid.T), np.full((most - count, grid.shape[1]), np.nan)
+        cardinal, unused = cardinal_products(smooth.margins, grid.T), np.full((most - count, grid.shape[1]), np.nan)
         for level, name in enumerate(smooth.names):
-            effect = cardinal @ fitted.values[level]
-            error = effect * np.nan if fitted.root is None else np.linalg.norm(cardinal @ fitted.root[level], axis=1)
+            effect = cardinal @ values[level]
+            error = effect * np.nan if root is None else np.linalg.norm(cardinal @ root[level], axis=1)
             terms += [name] * len(effect)
             blocks.append(np.vstack([grid, unused, effect, error]))
     *positions, effect, error = np.hstack(blocks)

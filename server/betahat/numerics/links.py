@@ -46,13 +46,13 @@ def _logit_tails(eta: Vector) -> Tails:
     small = np.exp(-np.abs(eta))
     log_larger = -np.log1p(small)
     larger = 1 / (1 + small)
-    small *= larger
     rising = eta > 0
+    # The maxima choose between `small` and 1, several times faster than `where`.
     return Tails(
         log_larger + np.minimum(eta, 0),
         log_larger - np.maximum(eta, 0),
-        np.where(rising, small, larger),
-        np.where(rising, larger, small),
+        np.maximum(small, ~rising) * larger,
+        np.maximum(small, rising) * larger,
     )
 
 
