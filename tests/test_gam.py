@@ -211,3 +211,14 @@ def test_what_cannot_be_fitted_is_refused(client):
         client.fit("gam", "gam", {"x": X[:2], "y": Y[:2]}, "y ~ s(x)")
     with refused("INVALID_PARAMETER", "`logit`"):
         fit(client, "y ~ s(x)", {"link": "logit"})
+
+
+@pytest.mark.parametrize(
+    ("estimator", "terms"), [("ols", ["a"]), ("glm", ["a"]), ("gam", ["s(a)", "s(a):g", "te(b, z)"])]
+)
+def test_contributions_add_up(client, rows, estimator, terms):
+    formula = f"level ~ g + offset(w) + {' + '.join(terms)}".replace("s(a):g", "s(a, by=g)")
+    found = client.predict(client.fit("gam", estimator, rows, formula).ref, rows, contributions=True)
+    parts = [found[f"contribution[{term}]"] for term in ["g", *terms]]
+    assert_allclose(found["baseline"] + found["contribution[offset()]"] + sum(parts), found["mean"])
+    assert_allclose([parts[0].mean(), parts[1].mean()], 0, atol=1e-9)

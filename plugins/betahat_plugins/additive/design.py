@@ -51,7 +51,9 @@ class AdditiveDesign:
         )
         self.size = self.penalties.shape[1]
         self._runs = sum(smooth.runs for smooth in self.smooths)
-        self._width = 2 * self._runs + self.free_size // 4
+        # Eight equal blocks share the cores evenly. A block must also repay the adding of its cross-products.
+        width = 1 + self._runs + self.free_size // 8
+        self._blocking = self.rows, 4 * width, max(min(-(-self.rows // 8), (1 << 17) // width), 4 * self.size)
         self._kept: dict[tuple[int, int], tuple[NDArray[Any], Matrix]] = {}
         self._last_gram: tuple[Vector, Matrix] | None = None
 
@@ -82,7 +84,7 @@ class AdditiveDesign:
 
         out = self._free.times(coefficients[: self.free_size])
         local = self._to_b_splines @ coefficients[self.free_size :]
-        map_blocks(lambda rows: kernels.times(*self._b_splines(rows), local, out[rows]), self.rows, self._width)
+        map_blocks(lambda rows: kernels.times(*self._b_splines(rows), local, out[rows]), *self._blocking)
         return out
 
     def project(self, values: Vector) -> Vector:
@@ -93,7 +95,7 @@ class AdditiveDesign:
             kernels.project(*self._b_splines(rows), values[None, rows], out)
             return out
 
-        local = sum_blocks(product, self.rows, self._width)[0]
+        local = sum_blocks(product, *self._blocking)[0]
         return np.concatenate([self._free.project(values), local @ self._to_b_splines])
 
     def gram(self, weights: Vector) -> Matrix:
@@ -116,7 +118,7 @@ class AdditiveDesign:
             kernels.half_gram(*b_splines, weights[rows].copy(), local[free:])
             return out
 
-        sums = sum_blocks(products, self.rows, self._width, at_least=4 * (free + count))
+        sums = sum_blocks(products, *self._blocking)
         local = sums[free * free :].reshape(free + count, count) @ self._to_b_splines
         half = self._to_b_splines.T @ local[free:]
         gram = np.block([[sums[: free * free].reshape(free, free), local[:free]], [local[:free].T, half + half.T]])
@@ -137,7 +139,7 @@ class AdditiveDesign:
         def add(rows: slice) -> None:
             kernels.quadratic(*self._b_splines(rows), square, self._free.block(rows).T, cross, out[rows])
 
-        map_blocks(add, self.rows, self._width)
+        map_blocks(add, *self._blocking)
         return out
 
 

@@ -10,6 +10,7 @@ from betahat.numerics.irls import GlmProblem
 from betahat.numerics.links import LinkName
 from betahat.plugin import (
     ClassParams,
+    Contributions,
     Estimator,
     Fit,
     Prediction,
@@ -85,6 +86,9 @@ class Gam(Estimator[GamParams]):
 
     def predict(self, model: LinkedModel, rows: Rows) -> Prediction:
         return model.predict(rows)
+
+    def contributions(self, model: LinkedModel, rows: Rows) -> Contributions | None:
+        return model.predictor.contributions(rows)
 
 
 def _report(training: Training, posterior: Posterior, by_gcv: bool) -> Report:

@@ -9,6 +9,7 @@ from betahat.numerics.irls import GlmPoint
 from betahat.numerics.least_squares import invert
 from betahat.plugin import Indices, Matrix, State, Training, Vector
 from betahat_plugins.additive.design import AdditiveDesign, Component
+from betahat_plugins.additive.smooths import SmoothBasis
 from betahat_plugins.linear.inference import column_names
 from betahat_plugins.linear.predictor import predictor_state
 
@@ -63,32 +64,23 @@ class Posterior:
     def state(self, training: Training) -> State:
         """For `AdditivePredictor`. The straight parts go back into their smooths."""
         design, basis, free = self.design, self.design.basis, self.design.free_size
-        root = self.root if np.isfinite(self.root).all() else None
-        names = column_names(design.free_training)
-        state = predictor_state(basis, names, self.point.coefficients[:free], None if root is None else root[:free])
-        plain = len(training.column_names)
-        curves = {
-            "coefficients": self.point.coefficients,
-            "root": root,
-            "null_space": np.zeros((design.size, len(basis.aliased))),
-        }
-        smooths: list[State] = [{"knots": [margin.knots for margin in one.margins]} for one in design.smooths]
-        for key, curved in curves.items():
-            columns = state[key]
+        coefficients, root = self.point.coefficients, self.root if np.isfinite(self.root).all() else None
+        names, plain = column_names(design.free_training), len(training.column_names)
+        state = predictor_state(basis, names, coefficients[:free], None if root is None else root[:free])
+        smooths: list[State] = [
+            {"knots": [margin.knots for margin in one.margins], "root": None} for one in design.smooths
+        ]
+        no_curves = np.zeros((design.size, len(basis.aliased)))
+        for key, curves in (("coefficients", coefficients), ("root", root), ("null_space", no_curves)):
+            if curves is None:
+                continue
+            columns = state[key]  # the first is the intercept's, even in a model without one
             for smooth, entry in zip(design.smooths, smooths, strict=True):
-                entry["values" if key == "coefficients" else key] = (
-                    None
-                    if curved is None
-                    else np.array(
-                        [
-                            smooth.straight @ columns[1 - training.intercept :][one.straight]
-                            + smooth.curved @ curved[one.curved.start : one.curved.stop]
-                            for one in design.components
-                            if one.basis is smooth
-                        ]
-                    )
-                )
-            if columns is not None:
-                state[key] = columns[: 1 + plain].copy()
-                state[key][0] -= basis.columns.centre[plain:] @ columns[1 + plain :]
+                entry[key] = self._at_knots(smooth, columns[1 - training.intercept :], curves)
+            state[key] = columns[: 1 + plain].copy()
+            state[key][0] -= basis.columns.centre[plain:] @ columns[1 + plain :]
         return state | {"centre": state["centre"][:plain], "smooths": smooths}
+
+    def _at_knots(self, smooth: SmoothBasis, free: Matrix, curves: Matrix) -> Matrix:
+        levels = [one for one in self.design.components if one.basis is smooth]
+        return np.array([smooth.straight @ free[one.straight] + smooth.curved @ curves[one.curved] for one in levels])

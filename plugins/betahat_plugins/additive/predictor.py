@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 
 from betahat.numerics.blocks import EXACT_BATCH_ROWS, row_products
-from betahat.plugin import Matrix, Rows, Smooth, State, Vector
+from betahat.plugin import Contributions, Matrix, Rows, Smooth, State, Vector
 from betahat_plugins.additive.margins import Margin
-from betahat_plugins.additive.smooths import cardinal_products
+from betahat_plugins.additive.smooths import cardinal_products, term_name
 from betahat_plugins.linear.predictor import LinearPredictor
 
 _BLOCK_CELLS = 1 << 18
 
 
 class FittedSmooth:
-    """Its state has `knots`, and by level and knot, its `values` and its rows of the `root` and the `null_space`."""
+    """Its state has `knots`, and by level and knot, its `coefficients` (its values there), `root` and `null_space`."""
 
     def __init__(self, state: State) -> None:
         self.margins = [Margin(knots) for knots in state["knots"]]
-        self.values, self.root, self.null_space = state["values"], state["root"], state["null_space"]
+        self.values, self.root, self.null_space = state["coefficients"], state["root"], state["null_space"]
 
     def times(self, weights: Matrix, smooth: Smooth) -> Matrix:
         """Its rows of the model matrix, times `weights` by level and knot."""
@@ -98,6 +98,13 @@ class AdditivePredictor(LinearPredictor):
             # A plain sum would add in another order for one row than for many.
             eta += np.add.accumulate(self.smooth_parts(rows))[-1]
         return eta
+
+    def contributions(self, rows: Rows) -> Contributions | None:
+        parts: dict[str, Vector] = {}
+        for name, part in zip(map(term_name, rows.smooths), self.smooth_parts(rows), strict=True):
+            parts[name] = parts.get(name, 0.0) + part
+        plain = super().contributions(rows)
+        return plain and plain._replace(others=parts)
 
     def std_error(self, rows: Rows) -> Vector:
         return np.concatenate(list(map(super().std_error, self._blocks(rows))))

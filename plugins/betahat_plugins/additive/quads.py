@@ -1,15 +1,18 @@
 """Four numbers at a time, for the compiled loops. numba vectorises long loops only, and these have a length of four.
 
 A quad is a tuple of four floats, which LLVM keeps in one register. Arrays must be C-contiguous, and are indexed flat.
+numba's cache watches only `kernels`, so touch that file after a change here.
 """
 
+from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba import extending, types
 
-_QUAD = types.UniTuple(types.float64, 4)
+# Callers leave out the first argument, which its annotations do not say.
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
+_QUAD = types.UniTuple(types.float64, 4)  # type: ignore[no-untyped-call]
 _REGISTER = ir.VectorType(ir.DoubleType(), 4)
 
 

@@ -14,7 +14,7 @@ from betahat_plugins.additive.design import AdditiveDesign
 from betahat_plugins.additive.separation import check_separation
 from betahat_plugins.linear.estimation import check_edges, estimate_from, not_converged, valid_start
 
-_ROUNDS, _SCORING_STEPS, _NEWTON_STEPS = 200, 200, 100
+_ROUNDS, _RESTARTS, _SCORING_STEPS, _NEWTON_STEPS = 300, 2, 200, 100
 # In units of log-likelihood.
 _TOLERANCE = 1e-8
 # How far a log smoothing parameter may go beyond the one at which it begins, or ceases, to matter.
@@ -36,15 +36,19 @@ def choose_smoothness(
     problem = PenalizedProblem(design, family, y, training.weights, offset, penalty=np.exp(logs) @ design.penalties)
     free = design.free_training
     first = estimate_from(free, design.basis, valid_start(free, problem), "use `glm` with the parameter `firth`")
-    now, radius, converged = kind(design, logs, first.point), np.inf, False
+    now, radius, restarts, converged = kind(design, logs, first.point), np.inf, 0, False
     for rounds in range(1, _ROUNDS + 1):
         training.progress(f"smoothing, round {rounds}", None)
         box = np.maximum(lowest, now.logs - radius), np.minimum(highest, now.logs + radius)
         logs, gain = _minimize(now.nearby, now.logs, *box)
         family, theta_gain, theta_move = _next_theta(now, radius)
         gain += theta_gain
-        if converged := gain <= _TOLERANCE + (rounds > 1) * now.blur:
-            break
+        if gain <= _TOLERANCE + (rounds > 1) * now.blur:
+            if converged := radius == np.inf or restarts == _RESTARTS:
+                break
+            # One parameter may have shrunk the region while another still had far to go.
+            radius, restarts = np.inf, restarts + 1
+            continue
         trial = _refit(now, dataclasses.replace(problem, family=family, penalty=np.exp(logs) @ design.penalties), logs)
         gained = now.value - trial.value + now.noise if trial else np.nan
         length = max(np.abs(logs - now.logs).max(initial=0), theta_move)

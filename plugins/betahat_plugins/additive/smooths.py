@@ -44,10 +44,12 @@ def knots_of(smooth: Smooth) -> list[Vector]:
     return [choose_knots(x, wanted_k(smooth)) for x in smooth.values.T]
 
 
+def term_name(smooth: Smooth) -> str:
+    return smooth.name if smooth.by is None else f"{smooth.name}:{smooth.by_name}"
+
+
 def level_names(smooth: Smooth) -> list[str]:
-    if smooth.by_levels:
-        return [f"{smooth.name}:{smooth.by_name}[{level}]" for level in smooth.by_levels]
-    return [smooth.name if smooth.by is None else f"{smooth.name}:{smooth.by_name}"]
+    return [f"{term_name(smooth)}[{level}]" for level in smooth.by_levels] or [term_name(smooth)]
 
 
 class SmoothBasis:
@@ -59,7 +61,7 @@ class SmoothBasis:
     def __init__(self, smooth: Smooth, knots: list[Vector]) -> None:
         self.smooth, self.names = smooth, level_names(smooth)
         self.margins = [Margin(one) for one in knots]
-        self.variables = list(np.require(smooth.values.T, requirements="CW"))  # one type, so one compilation
+        self.variables = list(np.require(smooth.values.T, requirements=["C", "W"]))  # one type, so one compilation
         self.pieces = list(map(_pieces, knots, self.variables))
         self.runs = 4 ** (len(knots) - 1)
         self.b_splines = math.prod(len(one) + 2 for one in knots)

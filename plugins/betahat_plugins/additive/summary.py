@@ -124,7 +124,7 @@ def _partial_effects(smooths: list[SmoothBasis], states: list[State]) -> Table:
     terms: list[str] = []
     blocks = []
     for smooth, state in zip(smooths, states, strict=True):
-        values, root, count = state["values"], state["root"], len(smooth.margins)
+        values, root, count = state["coefficients"], state["root"], len(smooth.margins)
         axes = [np.linspace(one.knots[0], one.knots[-1], _GRID[count]) for one in smooth.margins]
         grid = np.reshape(np.meshgrid(*axes, indexing="ij"), (count, -1))
         cardinal, unused = cardinal_products(smooth.margins, grid.T), np.full((most - count, grid.shape[1]), np.nan)

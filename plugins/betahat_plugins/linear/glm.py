@@ -17,6 +17,7 @@ from betahat.numerics.links import LinkName
 from betahat.numerics.multinomial import log_probabilities
 from betahat.plugin import (
     ClassParams,
+    Contributions,
     Estimator,
     Fit,
     Prediction,
@@ -132,3 +133,6 @@ class Glm(Estimator[GlmParams]):
         if isinstance(model, LinkedModel):
             return model.predict(rows)
         return Prediction({"probability": np.exp(log_probabilities(model.eta(rows)))}, model.flags(rows))
+
+    def contributions(self, model: LinkedModel | LinearPredictor, rows: Rows) -> Contributions | None:
+        return model.predictor.contributions(rows) if isinstance(model, LinkedModel) else None

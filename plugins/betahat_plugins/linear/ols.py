@@ -9,6 +9,7 @@ from betahat.numerics.arrays import EPSILON
 from betahat.numerics.families import make_family
 from betahat.numerics.least_squares import Basis, invert, least_squares
 from betahat.plugin import (
+    Contributions,
     Estimator,
     Fit,
     Matrix,
@@ -121,6 +122,9 @@ class Ols(Estimator[OlsParams]):
             reach = quantile(rows.level, model.df) * spread
             columns |= {"std_error": error, "lower": mean - reach, "upper": mean + reach}
         return Prediction(columns, model.predictor.flags(rows))
+
+    def contributions(self, model: _Model, rows: Rows) -> Contributions | None:
+        return model.predictor.contributions(rows)
 
 
 def _variance_inflation(basis: Basis, inverse: Matrix) -> Vector:

@@ -6,7 +6,7 @@ from betahat.numerics.arrays import EPSILON
 from betahat.numerics.blocks import some_rows
 from betahat.numerics.columns import Affine
 from betahat.numerics.least_squares import Basis
-from betahat.plugin import Flag, Matrix, Rows, State, Vector, listed
+from betahat.plugin import Contributions, Flag, Matrix, Rows, State, Vector, listed
 
 
 def predictor_state(basis: Basis, names: list[str], coefficients: Matrix, root: Matrix | None) -> State:
@@ -50,6 +50,12 @@ class LinearPredictor:
         if rows.offset is not None:
             eta += rows.offset
         return eta
+
+    def contributions(self, rows: Rows) -> Contributions | None:
+        """None where each class has a predictor of its own."""
+        if self._eta.slopes.ndim > 1:
+            return None
+        return Contributions(float(self._eta.level), self._eta.parts(rows.matrix))
 
     def std_error(self, rows: Rows) -> Vector:
         turned = self._turned(rows)

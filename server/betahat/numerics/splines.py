@@ -26,11 +26,11 @@ def natural_spline_pieces(inner_knots: Vector, low: float, high: float) -> tuple
 
 def evaluate_pieces(breaks: Vector, pieces: Matrix, x: Vector) -> Matrix:
     piece = breaks.searchsorted(x, side="right")
-    distance = (x - breaks[np.maximum(piece - 1, 0)])[:, None]
-    values = pieces[-1][piece]
+    distance = (x - breaks.take(piece - 1, mode="clip"))[:, None]
+    values = pieces[-1].take(piece, axis=0)
     for coefficients in pieces[-2::-1]:
         values *= distance
-        values += coefficients[piece]
+        values += coefficients.take(piece, axis=0)
     return np.asarray(values)
 
 
