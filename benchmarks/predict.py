@@ -219,7 +219,7 @@ def report(results, ready, memory):
         ],
     )
     print_table(
-        ["beside MLServer's REST, which has neither", *headings],
+        ["other HTTP bodies, beside MLServer's JSON tensors", *headings],
         [
             row(f"{title}: {load.title}", load, way, ["peer's REST"], floor=None)
             for way, title in (("our binary", "REST, binary"), ("our JSON", "JSON, rows as objects"))

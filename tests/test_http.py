@@ -55,11 +55,11 @@ def call(web):
     return call
 
 
-def test_every_form_of_table_gets_the_bits_that_grpc_gives(call, web, client):
+def test_every_form_of_table_gets_the_bits_that_grpc_gives(call, client):
     expected = client.predict("json", ROW, interval="confidence", level=0.9)
     wire = [{"name": name, "texts" if name == "site" else "numbers": [value]} for name, value in ROW.items()]
     for rows in ([ROW], ROW, {name: [value] for name, value in ROW.items()}, {"columns": wire}):
-        answer = web("POST", PREDICT, {"rows": rows, "interval": "confidence", "level": 0.9})
+        answer = call("POST", PREDICT, {"rows": rows, "interval": "confidence", "level": 0.9})
         assert answer["predictions"] == [{name: values[0] for name, values in expected.items()}]
         assert (answer["ref"], answer["digest"]) == ("json@1", client.version("json").digest)
     answer = call("POST", f"{PREDICT}?interval=confidence&level=0.9&tables=columns", {"rows": [ROW]})
@@ -141,6 +141,7 @@ def test_long_record_numbers_stay_apart(web, name):
         ('{"rows": "\\ud800"}', "INVALID_JSON", "line 1"),
         (b'{"rows": "\xff"}', "INVALID_JSON", "line 1"),
         pytest.param("[" * 1_000_000, "INVALID_JSON", "nested too deeply", id="deep"),
+        pytest.param("[" + "[]," * 1_000_000, "LIMIT_EXCEEDED", "arrays and objects", id="hollow"),
         ([ROW], "INVALID_JSON", "`rows`"),
         ({"rows": ROW, "intervall": "confidence"}, "UNKNOWN_FIELD", "did you mean `interval`"),
         ({"rows": ROW, "interval": "credible"}, "INVALID_FIELD", "`confidence`, `prediction`"),

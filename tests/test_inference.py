@@ -318,7 +318,7 @@ def test_decompression_stops_at_the_limit(infer):
 
 @given(st.lists(st.text(max_size=200), min_size=1, max_size=4), st.data())
 def test_any_text_survives_being_written_raw(levels, data):
-    codes = np.repeat(data.draw(st.lists(st.integers(-1, len(levels) - 1))), data.draw(st.sampled_from([1, 20])))
+    codes = np.repeat(data.draw(st.lists(st.integers(-1, len(levels) - 1))), data.draw(st.sampled_from([1, 8, 40])))
     written = to_raw((levels, codes.astype(np.int32)))
     assert from_raw("BYTES", written) == [[*levels, ""][code] for code in codes]
 

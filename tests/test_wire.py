@@ -237,6 +237,12 @@ def test_health_and_reflection(channel, server):
     for service in ("", "betahat.v1.PredictionService"):
         status = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(service=service)).status
         assert status == health_pb2.HealthCheckResponse.SERVING
+    watch = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
+    assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
+    watch.cancel()
+    assert (
+        failure(health_pb2_grpc.HealthStub(channel).Check, health_pb2.HealthCheckRequest(service="x"))[0] == "NOT_FOUND"
+    )
     assert server.get("/readyz") == "ready\n"
     asks = [{"list_services": ""}, {"file_containing_symbol": "betahat.v1.TrainingService"}]
     stub = reflection_pb2_grpc.ServerReflectionStub(channel)

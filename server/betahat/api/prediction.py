@@ -106,6 +106,7 @@ def _options(request: pb.PredictRequest) -> Options:
         return DEFAULTS
     if interval not in _INTERVALS or on_invalid not in _SKIPS:
         raise Refusal("INVALID_OPTION", "`interval` or `on_invalid` has a value that this server does not know")
+    limits.check(len(costs), limits.CLASSES**2, "pairs of classes in `costs`")
     limits.check(len(units), limits.COLUMNS, "columns in `units`")
     return Options(
         _INTERVALS[interval],

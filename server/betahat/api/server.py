@@ -73,6 +73,7 @@ async def serve(
         for operation in operations(descriptor, servicer, door)
     }
     handlers.add_operations(by_name.values())
+    # Predictions have handlers of their own, which take the place of the general one.
     prediction.add_handlers(handlers, answerer)
     inference_rpc.add_handlers(handlers, answerer)
     checks = await handlers.add_standard([prediction.SERVICE, _TRAINING, _REGISTRY, metadata.SERVICE])

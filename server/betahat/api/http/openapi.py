@@ -67,6 +67,7 @@ class _Schemas:
                     _array(row) | {"title": "Rows"},
                     _map(_array(_ref("Value"))) | {"title": "Columns"},
                     row | {"title": "One row"},
+                    _object({"columns": _array({"type": "object"})}) | {"title": "Message", "required": ["columns"]},
                 ]
             },
         }

@@ -2,10 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
 
 from betahat import limits
 from betahat.api.answering import FEW_ROWS, SMALL_BYTES, Answerer
@@ -20,6 +18,7 @@ from betahat.api.moulds import Asked
 from betahat.api.prediction import check_fits_json
 from betahat.errors import Refusal, listed, quoted
 from betahat.modeling.prediction import Answers
+from betahat.numerics.arrays import Codes
 from betahat.service.serving import Served
 
 T = TypeVar("T")
@@ -154,12 +153,14 @@ def _write(served: Served, answers: Answers, form: _Form) -> Reply:
             parameters["binary_data_size"] = len(binary[-1])
         else:
             check_fits_json(answers)
-            output["data"] = write_array(
-                np.array([*column[0], ""], object)[column[1]] if isinstance(column, tuple) else column
-            )
+            output["data"] = _texts(*column) if isinstance(column, tuple) else write_array(column)
         outputs.append(output | {"parameters": parameters})
     about = {"model_name": served.model, "model_version": str(served.number), "id": form.id}
     head = text.dump(about | {"parameters": requests.reply_parameters(served), "outputs": outputs})
     if not binary:
         return Reply(head)
     return Reply(b"".join([head, *binary]), 200, "application/octet-stream", ((_JSON_LENGTH, str(len(head))),))
+
+
+def _texts(levels: Sequence[str], codes: Codes) -> list[str]:
+    return list(map([*levels, ""].__getitem__, codes.tolist()))

@@ -132,13 +132,11 @@ def _values(parameters: Mapping[str, pb.InferParameter]) -> dict[str, Any]:
 
 
 def _from_contents(tensor: Tensor, sent: Input) -> Column:
-    fields, wanted = (
-        {field.name: values for field, values in sent.contents.ListFields()},
-        _CONTENTS.get(tensor.datatype),
-    )
+    fields = {field.name: values for field, values in sent.contents.ListFields()}
+    wanted = _CONTENTS.get(tensor.datatype, "raw_input_contents")
     if fields.keys() - {wanted}:
-        raise tensor.invalid(f"is {tensor.datatype}, so its data belongs in `{wanted or 'raw_input_contents'}`")
-    values = fields.get(wanted or "", ())
+        raise tensor.invalid(f"is {tensor.datatype}, so its data belongs in `{wanted}`")
+    values = fields.get(wanted, ())
     tensor.check_count(len(values))
     if tensor.datatype not in FLOATS:
         return tensor.from_elements(values[:])

@@ -36,6 +36,7 @@ FLOATS = ("FP32", "FP64")
 _LENGTH = struct.Struct("<I")
 # Turned from rows into columns at a time, so that the work stays within the processor's cache.
 _RUN_CELLS = 5000
+_FEW_ROWS = 32
 # Text up to this long is padded to one width, with a byte that neither it nor its length can hold.
 _SHORT, _PADDING = 32, b"\xff"
 
@@ -171,8 +172,10 @@ def join_elements(column: Texts, head: Callable[[int], bytes]) -> bytes:
     """Each row's text, after the head for its length. A missing value is empty text."""
     levels, codes = column
     pieces = [head(len(level)) + level for level in map(str.encode, [*levels, ""])]
+    if len(codes) <= _FEW_ROWS:
+        return b"".join(map(pieces.__getitem__, codes.tolist()))
     starts, longest = np.flatnonzero(codes[1:] != codes[:-1]) + 1, max(map(len, pieces))
-    if not len(codes) or (longest <= _SHORT and len(starts) > len(codes) // 16):
+    if longest <= _SHORT and len(starts) > len(codes) // 16:
         padded = np.array([piece.ljust(longest, _PADDING) for piece in pieces], f"V{longest}")
         return padded.take(codes).tobytes().translate(None, _PADDING)
     # Most rows are like the one before.

@@ -110,7 +110,9 @@ def write_table(parts: Sequence[Table], as_columns: bool) -> object:
 
 
 def write_array(values: np.ndarray[Any, Any]) -> object:
-    step = max(1, _RUN_CELLS * len(values) // max(1, values.size))
+    if values.size <= _RUN_CELLS:
+        return _values(values)
+    step = max(1, _RUN_CELLS * len(values) // values.size)
     return _joined(_values(values[start : start + step]) for start in range(0, len(values), step))
 
 

@@ -7,6 +7,7 @@ import jiter
 import numpy as np
 import orjson
 
+from betahat import limits
 from betahat.errors import Refusal
 from betahat.numerics.arrays import Matrix, Vector
 
@@ -14,11 +15,19 @@ from betahat.numerics.arrays import Matrix, Vector
 EXACT_INTEGERS = 2**53 - 1
 # JSON has no word for infinity, but R, Python, Java and JavaScript all read these as it.
 _INFINITIES = {math.inf: orjson.Fragment(b"1e999"), -math.inf: orjson.Fragment(b"-1e999")}
+# Python looks through this many numbers faster than NumPy can start.
+_FEW = 8
 _KINDS = {dict: "an object", list: "an array", str: "text", bool: "a boolean", type(None): "null"}
 
 
 def load(content: bytes) -> Any:
     """Refuses a key that appears twice, and nesting deeper than 200."""
+    if len(content) > limits.JSON_CONTAINERS:
+        # Each takes twenty times its text in memory.
+        containers = content.count(b"[") + content.count(b"{")
+        limits.check(
+            containers, limits.JSON_CONTAINERS, "arrays and objects in the JSON (columns need fewer than rows)"
+        )
     try:
         # The parser's cache outlives the call, so it may hold names but no values.
         return jiter.from_json(content, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
@@ -37,8 +46,9 @@ def number(value: float) -> object:
 
 
 def numbers(values: Vector | Matrix) -> list[Any]:
-    if values.size > 8 and not np.isinf(values).any():
-        return list(values.tolist())
+    if values.size > _FEW and not np.isinf(values).any():
+        plain: list[Any] = values.tolist()
+        return plain
     return list(map(numbers, values)) if values.ndim > 1 else list(map(number, values.tolist()))
 
 
