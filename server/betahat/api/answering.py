@@ -79,11 +79,15 @@ def message_handler(answerer: Answerer, dialect: Dialect) -> Callable[..., Await
     door, meter, answer = answerer.door, answerer.door.meter(operation), answerer.answer
     requests, replies = RequestMoulds(mark), ReplyMoulds(serialize)
 
+    def read_anew(content: bytes, context: RpcContext) -> Awaitable[tuple[Message, Asked, Frame]]:
+        door.identify(operation, context)
+        return read(content)
+
     async def handle(content: bytes, context: RpcContext, position: Position | None = None) -> bytes:
         began = time.perf_counter()
         door.calls_in_progress += 1
         try:
-            request, asked, frame = requests.read(content) or await read(content)
+            request, asked, frame = requests.read(content) or await read_anew(content, context)
             ref = asked.model or (position.served.model if position and position.served else "")
             door.admit(operation, ref.partition("@")[0], context)
             served, answers, row = await answer(asked, frame, position)

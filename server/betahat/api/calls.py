@@ -1,6 +1,8 @@
 """What happens around every call, on either port: admission, the request id, metrics, logs and errors."""
 
 import asyncio
+import base64
+import contextlib
 import logging
 import re
 import time
@@ -14,7 +16,10 @@ from google.protobuf.message import DecodeError, Message
 from betahat import limits, logs
 from betahat.errors import Refusal
 from betahat.registry.audit import Author
+from betahat.registry.tokens import Token
+from betahat.service import access
 from betahat.service.metrics import Metrics
+from betahat.service.roles import PUBLIC
 
 M = TypeVar("M", bound=Message)
 
@@ -48,12 +53,13 @@ def parse(kind: type[M], content: bytes) -> M:
 
 def author(context: Context, reason: str = "") -> Author:
     limits.check(len(reason), limits.REASON_LENGTH, "characters in the reason")
-    return Author(context.peer(), reason, logs.request_id.get())
+    token = access.caller.get()
+    return Author(f"{token.name} at {context.peer()}" if token else context.peer(), reason, logs.request_id.get())
 
 
 def adopt_request_id(context: Context) -> None:
-    sent = next((value for key, value in context.invocation_metadata() or () if key == "x-request-id"), "")
-    logs.request_id.set(sent if isinstance(sent, str) and _REQUEST_ID.fullmatch(sent) else logs.new_id())
+    sent = _header(context, "x-request-id")
+    logs.request_id.set(sent if _REQUEST_ID.fullmatch(sent) else logs.new_id())
 
 
 class Meter:
@@ -105,18 +111,36 @@ class Meter:
 class Door:
     """The way in for every call on both ports."""
 
-    def __init__(self, metrics: Metrics) -> None:
-        self._metrics = metrics
+    def __init__(self, metrics: Metrics, tokens: access.Tokens | None) -> None:
+        self._metrics, self._tokens = metrics, tokens
         self.calls_in_progress = 0
         self.draining = False
 
     def admit(self, operation: str, model: str, context: Context) -> None:
         """Refuses a call, or one message of a prediction stream, before it reaches the service.
 
-        `operation` is the gRPC method's name, also over HTTP. `model` is a bare name, or empty if none is named.
+        `operation` is the gRPC method's name, also over HTTP. `model` is a bare name, a data set's after `@`, or empty.
         """
         if self.draining and operation not in _SERVED_WHILE_DRAINING:
             raise Refusal("SHUTTING_DOWN", "the server is shutting down; try again shortly", "UNAVAILABLE")
+        if self._tokens is not None and (token := self.identify(operation, context)):
+            access.check_name(token, operation, model)
+
+    def identify(self, operation: str, context: Context) -> Token | None:
+        """The part of `admit` that needs no message, so that a stranger's is never read."""
+        if self._tokens is None or operation in PUBLIC:
+            return None
+        token = self._tokens.find(_secret(context))
+        access.caller.set(token)
+        access.check_role(token, operation)
+        return token
+
+    def allows(self, operation: str, model: str, context: Context) -> bool:
+        try:
+            self.admit(operation, model, context)
+        except Refusal:
+            return False
+        return True
 
     def meter(self, operation: str) -> Meter:
         return Meter(operation, self._metrics)
@@ -139,8 +163,10 @@ class Operation(NamedTuple):
 
     async def run(self, requests: AsyncIterator[Message], context: Context, reply: Callable[[Any], Any]) -> None:
         """Awaits `reply` with each response."""
+        self.door.identify(self.method.name, context)
         first = await anext(requests, None) or self.request_kind()
-        self.door.admit(self.method.name, _model_of(first), context)
+        for operation, name in _asked(self.method.name, first):
+            self.door.admit(operation, name, context)
 
         async def all_requests() -> AsyncIterator[Message]:
             yield first
@@ -179,8 +205,29 @@ def operations(service: ServiceDescriptor, servicer: object, door: Door) -> Iter
             yield Operation(method, function, door)
 
 
-def _model_of(request: Message) -> str:
-    named = getattr(request, "spec", request)
-    fields = ("name",) if "Model" in request.DESCRIPTOR.name else ()
-    ref: str = next(filter(None, (getattr(named, field, "") for field in ("model", "ref", *fields))), "")
-    return ref.partition("@")[0]
+def _asked(operation: str, request: Message) -> Iterator[tuple[str, str]]:
+    """All that a request would do, and to which model or data set."""
+    fields = getattr(request, "spec", request)
+    name, about_dataset = getattr(fields, "name", ""), "Dataset" in operation
+    ref = getattr(fields, "model", "") or getattr(fields, "ref", "") or name
+    model = f"@{name}" if about_dataset and name else ref.partition("@")[0]
+    yield operation, model
+    if getattr(fields, "promote", False):
+        yield "Promote", model
+    for holder in (fields, getattr(fields, "gate", None)):
+        for dataset in filter(None, (getattr(holder, field, "") for field in ("dataset", "test_dataset"))):
+            yield operation, f"@{dataset}"
+
+
+def _header(context: Context, name: str) -> str:
+    value = next((value for key, value in context.invocation_metadata() or () if key == name), "")
+    return value if isinstance(value, str) else ""
+
+
+def _secret(context: Context) -> str:
+    """A browser sends the token as a password, under any user's name."""
+    scheme, _, credentials = _header(context, "authorization").partition(" ")
+    if scheme.lower() == "basic":
+        with contextlib.suppress(ValueError):
+            return base64.b64decode(credentials).decode().partition(":")[2]
+    return credentials.strip() if scheme.lower() == "bearer" else ""

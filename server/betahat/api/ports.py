@@ -18,11 +18,14 @@ def claim_ports(settings: Settings) -> socket.socket:
     except (OSError, UnicodeError) as error:
         raise Refusal("INVALID_HOST", f"--host {settings.host} is not an address: {error}") from None
     family, _, _, _, (host, *_) = min(found)
-    if not settings.insecure and not ipaddress.ip_address(host).is_loopback:
+    if bool(settings.tls_cert) != bool(settings.tls_key) or (settings.tls_client_ca and not settings.tls_cert):
+        raise Refusal("INVALID_CERTIFICATE", "TLS needs both --tls-cert and --tls-key")
+    protected = settings.tls_cert and (settings.auth or settings.tls_client_ca)
+    if not (protected or settings.insecure or ipaddress.ip_address(host).is_loopback):
         raise Refusal(
             "NOT_LOOPBACK",
             f"on {settings.host}, anyone who can reach this machine could read, change and delete its models; "
-            "keep the default host, or pass --insecure behind a proxy that authenticates callers",
+            "add --tls-cert, --tls-key and --auth, or --insecure behind a proxy that authenticates callers",
         )
 
     def bind(port: int, flag: str) -> socket.socket:

@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import logging
+import math
 import signal
 import socket
 import sys
@@ -24,9 +26,11 @@ from betahat.api.inference import rpc as inference_rpc
 from betahat.api.ports import address_of
 from betahat.api.registry import Registry
 from betahat.api.rpc import Handlers
+from betahat.api.tls import Certificates
 from betahat.api.training import Training
 from betahat.errors import Refusal
 from betahat.numerics.blocks import keep_freed_memory
+from betahat.service.access import Tokens
 from betahat.service.service import Service
 from betahat.service.settings import Settings
 from betahat_wire.v1 import registry_pb2, training_pb2
@@ -59,8 +63,13 @@ async def serve(
     keep_freed_memory()
     np.seterr(all="ignore")  # for every call, since tasks and their threads inherit it
 
+    certificates = Certificates(settings) if settings.tls_cert else None
     service = Service(settings)
-    door = Door(service.metrics)
+    tokens = Tokens(service.serving.store) if settings.auth else None
+    if tokens is not None and not len(tokens):
+        logs.event("no_tokens", logging.WARNING, advice="every call is refused until `betahat token create` makes one")
+    refreshing = [asyncio.create_task(one.keep_fresh()) for one in (certificates, tokens) if one is not None]
+    door = Door(service.metrics, tokens)
     handlers, answerer = Handlers(door), Answerer(service, door)
     by_name = {
         operation.method.name: operation
@@ -77,21 +86,27 @@ async def serve(
     prediction.add_handlers(handlers, answerer)
     inference_rpc.add_handlers(handlers, answerer)
     checks = await handlers.add_standard([prediction.SERVICE, _TRAINING, _REGISTRY, metadata.SERVICE])
-    server = grpc.aio.server(handlers=[handlers], options=_OPTIONS)
+    age = math.ceil(1000 * settings.max_connection_age)
+    server = grpc.aio.server(handlers=[handlers], options=_OPTIONS + [("grpc.max_connection_age_ms", age)] * bool(age))
 
     endpoints = [
         *inference_rest.endpoints(by_name, answerer),
         *routes.endpoints(by_name),
         *own_pages(door, service.metrics, by_name),
     ]
-    http = HttpServer(App(endpoints, door, settings))
+    http = HttpServer(App(endpoints, door, settings), certificates.for_http() if certificates else None)
     http_task = asyncio.create_task(http.serve([http_socket]))
     try:
         host, http_port = http_socket.getsockname()[:2]
+        wanted = address_of(host, settings.port)
         try:
-            port = server.add_insecure_port(address_of(host, settings.port))
+            port = (
+                server.add_secure_port(wanted, certificates.for_grpc())
+                if certificates
+                else server.add_insecure_port(wanted)
+            )
         except RuntimeError:
-            raise Refusal("PORT_IN_USE", f"cannot listen on {address_of(host, settings.port)}", "UNAVAILABLE") from None
+            raise Refusal("PORT_IN_USE", f"cannot listen on {wanted}", "UNAVAILABLE") from None
         # What start-up made lives for ever, and scanning it would stall predictions.
         gc.freeze()
         await server.start()
@@ -113,6 +128,8 @@ async def serve(
         await server.stop(_STREAM_GRACE_SECONDS)
         await refusing
     finally:
+        for task in refreshing:
+            task.cancel()
         await server.stop(None)
         http.should_exit = True
         await service.close()

@@ -23,7 +23,7 @@ def _flag(name: str, help: str, **limits: Any) -> Any:
 
 Store = Annotated[str, _flag("store", "The store's directory.")]
 Port = Annotated[int, _flag("port", "The gRPC port. 0 picks a free one.", min=0, max=65535)]
-HttpPort = Annotated[int, _flag("http_port", "The port of /metrics, /healthz and /readyz.", min=0, max=65535)]
+HttpPort = Annotated[int, _flag("http_port", "The port of the console, JSON and /metrics.", min=0, max=65535)]
 
 
 @app.command()
@@ -32,7 +32,15 @@ def serve(
     host: Annotated[str, _flag("host", "The address to listen on.")] = Settings.host,
     port: Port = Settings.port,
     http_port: HttpPort = Settings.http_port,
-    insecure: Annotated[bool, _flag("insecure", "Allow a host other than loopback, with no authentication.")] = False,
+    insecure: Annotated[bool, _flag("insecure", "Allow a host other than loopback, unprotected.")] = False,
+    auth: Annotated[bool, _flag("auth", "Ask every caller for a token; see `betahat token`.")] = False,
+    tls_cert: Annotated[Path | None, _flag("tls_cert", "The certificate chain for both ports, as PEM.")] = None,
+    tls_key: Annotated[Path | None, _flag("tls_key", "Its private key.")] = None,
+    tls_client_ca: Annotated[Path | None, _flag("tls_client_ca", "Admit only clients that this CA signed.")] = None,
+    max_connection_age: Annotated[
+        float,
+        _flag("max_connection_age", "Seconds until a gRPC client is asked to reconnect. 0 is never.", min=0, max=1e6),
+    ] = 0.0,
     fit_workers: Annotated[int, _flag("fit_workers", "Fits that run at once.", min=1)] = Settings.fit_workers,
     fit_queue: Annotated[int, _flag("fit_queue", "Fits that may wait.", min=0)] = Settings.fit_queue,
     fit_memory: Annotated[
@@ -50,14 +58,14 @@ def serve(
     ] = "info",
 ) -> None:
     """Run the server until SIGTERM or Ctrl-C."""
-    flags: dict[str, Any] = locals() | {"store": _directory(store)}
+    flags: dict[str, Any] = locals() | {"store": store_of(store)}
     _serve(Settings(**flags))
 
 
 @app.command()
 def demo(store: Store = "betahat-demo", port: Port = Settings.port, http_port: HttpPort = Settings.http_port) -> None:
     """Run the server, fit a real clinical data set, predict from it, and keep serving."""
-    _serve(Settings(_directory(store), port=port, http_port=http_port, log_level="warning"), run_demo)
+    _serve(Settings(store_of(store), port=port, http_port=http_port, log_level="warning"), run_demo)
 
 
 @app.command()
@@ -65,7 +73,7 @@ def verify(store: Store = str(Settings.store), as_json: Json = False) -> None:
     """Check every digest in a store, and replay every version's probe rows. It changes nothing."""
     from betahat.service import verification
 
-    findings = list(verification.verify(_directory(store)))
+    findings = list(verification.verify(store_of(store)))
     problems = [finding for finding in findings if finding.problem]
     if as_json:
         print_json([finding._asdict() for finding in findings])
@@ -76,7 +84,7 @@ def verify(store: Store = str(Settings.store), as_json: Json = False) -> None:
     raise typer.Exit(1 if problems else 0)
 
 
-def _directory(store: str) -> Path:
+def store_of(store: str) -> Path:
     if "://" in store:
         raise Refusal("INVALID_STORE", "--store takes a directory, not an address")
     return Path(store)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from operator import le
 
@@ -69,6 +69,10 @@ class Domain:
     distance: Distance | None
     farthest: float
     plausible: Matrix | None = None  # the least and the greatest that the fit declared, as two rows
+
+    def __getstate__(self) -> dict[str, object]:
+        """A worker gets the fields, without the closure that predicting has cached."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def screen(self, numbers: Matrix, names: Sequence[str], verdicts: Verdicts) -> Matrix:
         """Marks the rows that are unusable or unusual, and returns the numbers with unusable ones replaced."""

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import special
 
 from betahat.design.recipe import Inputs
 from betahat.design.verdicts import REFUSED
 from betahat.modeling.manifest import Profile
 from betahat.modeling.prediction import Answers
-from betahat.numerics.arrays import Codes, Matrix, Vector
+from betahat.numerics.arrays import Codes, Indices, Matrix, Vector
 
 OUTPUT = "(output)"
 # Of each kind, numeric and categorical. Every one is a series in the metrics.
@@ -26,15 +27,15 @@ class Watched:
         self.names = [*inputs.names[:_MOST_WATCHED], *categories, OUTPUT]
         self.cells = int(self._widths.sum())
 
-    def values(self, numbers: Matrix, codes: Sequence[Codes], answers: Answers) -> Matrix:
-        """A row for each row that was not refused."""
-        means = numbers[:, : self.cells]
+    def values(self, numbers: Matrix, codes: Sequence[Codes], answers: Answers, rows: slice | Indices) -> Matrix:
+        """A row for each of those rows that was not refused."""
+        means = numbers[rows, : self.cells]
         if self.cells > len(self._widths):
             means = np.add.reduceat(means, self._widths.cumsum() - self._widths, axis=1) / self._widths
         columns = answers.numbers
         output = columns.get("mean", answers.labels[1] if answers.labels else next(iter(columns.values())))
-        values: Matrix = np.column_stack([means, *(codes[place] for place in self._categories), output])
-        return values if answers.status is None else values[answers.status != REFUSED]
+        values: Matrix = np.column_stack([means, *(codes[place][rows] for place in self._categories), output[rows]])
+        return values if answers.status is None else values[answers.status[rows] != REFUSED]
 
 
 def learn_profile(values: Matrix) -> Profile | None:
@@ -58,10 +59,11 @@ def histograms(edges: Matrix, values: Matrix) -> Matrix:
 
 
 def stability_indices(then: Matrix, now: Matrix) -> Vector:
-    """Each row's population stability index, less what chance alone would give samples of these sizes."""
+    """Each row's population stability index, less what chance gives one pair in 20 of samples of these sizes."""
     used = (then > 0) | (now >= 0.5)
     before, after = (np.where(used, counts + 0.5, 0.0) for counts in (then, now))
     sizes = [counts.sum(axis=1, keepdims=True) for counts in (before, after)]
     before, after = before / sizes[0], after / sizes[1]
     index = ((after - before) * np.log(np.divide(after, before, where=used, out=np.ones_like(after)))).sum(axis=1)
-    return np.asarray(np.maximum(index - (used.sum(axis=1) - 1) * (1 / sizes[0] + 1 / sizes[1])[:, 0], 0.0))
+    chance = special.chdtri(np.maximum(used.sum(axis=1) - 1, 1), 0.05) * (1 / sizes[0] + 1 / sizes[1])[:, 0]
+    return np.asarray(np.maximum(index - chance, 0.0))

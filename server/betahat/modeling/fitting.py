@@ -84,7 +84,7 @@ def _look_back(problem: Problem, predictor: Predictor, report: Report) -> Profil
     if mean is not None and outcome.label and (known := ~np.isnan(mean)).any():
         observed = rows.response if outcome.event is None else (rows.response == outcome.event) * 1.0
         report.tables.setdefault("residuals", residuals(mean[known], observed[known], rows.weights[known]))
-    return learn_profile(Watched(predictor.recipe.inputs).values(rows.numbers, rows.codes, answers))
+    return learn_profile(Watched(predictor.recipe.inputs).values(rows.numbers, rows.codes, answers, slice(None)))
 
 
 def _margins(problem: Problem, params: Params, report: Report) -> Margins | None:

@@ -28,7 +28,10 @@ class Metrics:
 
         self.calls = counter("calls", "Calls, and messages of prediction streams.", "method", "code")
         self.call_seconds = histogram("call_seconds", "Time in the handler.", _CALL_BUCKETS, "method", "code")
-        self.rows = counter("predicted_rows", "Rows answered.", "model", "version", "status")
+        self.rows = counter(
+            "predicted_rows", "Rows answered, and those of calls refused for them.", "model", "version", "status"
+        )
+        self.drift = gauge("drift", "Population stability index against training.", "model", "version", "input")
         self.fits = counter("fits", "Fits that ended.", "estimator", "code")
         self.fit_seconds = histogram("fit_seconds", "From a fit's queueing to its end.", _FIT_BUCKETS, "estimator")
         self.fits_queued = gauge("fits_queued", "Fits waiting for a worker.")
@@ -46,6 +49,10 @@ class Metrics:
         if not self._postponed:
             self._loop.call_soon(self._catch_up)
         self._postponed.append((record, value))
+
+    def later(self, seconds: float, record: Callable[[], None]) -> None:
+        """From any thread."""
+        self._loop.call_soon_threadsafe(self._loop.call_later, seconds, record)
 
     def _catch_up(self) -> None:
         postponed, self._postponed = self._postponed, []

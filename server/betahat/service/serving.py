@@ -6,16 +6,13 @@ import functools
 import logging
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from betahat import logs
 from betahat.design.frame import Frame
-from betahat.design.verdicts import OK, STATUSES, Verdicts
+from betahat.design.verdicts import REFUSED, Verdicts
 from betahat.errors import Refusal, quoted
-from betahat.modeling.manifest import Artifact, unpack
+from betahat.modeling.manifest import Artifact, Manifest, unpack
 from betahat.modeling.prediction import Answers, Options
 from betahat.modeling.probes import batches_exactly, load_checked
-from betahat.numerics.arrays import Codes
 from betahat.numerics.blocks import EXACT_BATCH_ROWS
 from betahat.plugin.catalogue import Catalogue
 from betahat.registry import aliases, versions
@@ -24,6 +21,7 @@ from betahat.service.cache import ByteCache
 from betahat.service.metrics import Metrics
 from betahat.service.names import LIVE, parse_ref
 from betahat.service.store import Store
+from betahat.service.traffic import Traffic
 
 # Up to about a millisecond of work stays on the event loop. A thread would cost more than it frees.
 _LOOP_CELLS = 1 << 18
@@ -46,20 +44,26 @@ def about_version(ref: str) -> Iterator[None]:
 class Served:
     """A version that has matched its digest and passed its probes."""
 
-    def __init__(self, model: str, number: int, artifact: Artifact, catalogue: Catalogue, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        model: str,
+        number: int,
+        artifact: Artifact,
+        catalogue: Catalogue,
+        traffic_of: Callable[[Manifest], Traffic],
+    ) -> None:
         self.model, self.number, self.ref, self.digest = model, number, f"{model}@{number}", artifact.digest
         with about_version(self.ref):
             self.manifest = unpack(artifact)
             self.predictor = load_checked(self.manifest, catalogue)
         self.event = self.predictor.recipe.outcome.event_name
         # Parsed text, and the plans made from it, take far more room than the JSON did.
-        self.size = len(artifact.arrays) + 20 * len(artifact.manifest)
-        self._metrics = metrics
+        # A model that holds rows also builds an index of them.
+        copies = 2 if catalogue.estimator(self.manifest.fitted.estimator).traits.keeps_rows else 1
+        self.size = copies * len(artifact.arrays) + 20 * len(artifact.manifest)
+        traffic = traffic_of(self.manifest)
+        self.count, self.predictor.observer = traffic.count, traffic.see
         self._row_is_cheap = self.predictor.cost(1, Options("confidence")) <= _LOOP_CELLS
-
-    @functools.cached_property
-    def _count_rows(self) -> list[Callable[[float], None]]:
-        return [self._metrics.rows.labels(self.model, self.number, status).inc for status in STATUSES]
 
     @functools.cached_property
     def batches_exactly(self) -> bool:
@@ -83,30 +87,32 @@ class Served:
     async def predict(self, frame: Frame, options: Options, first_row: int = 1) -> Answers:
         if self._cost(frame, options) <= _LOOP_CELLS:
             return self.predict_here(frame, options, first_row)
-        answers = await asyncio.to_thread(self.predictor.predict, frame, options, first_row)
+        try:
+            answers = await asyncio.to_thread(self.predictor.predict, frame, options, first_row)
+        except Refusal:
+            self.count(len(frame.numbers), None, REFUSED)
+            raise
         self.count(answers.rows, answers.status)
         return answers
 
     def predict_here(self, frame: Frame, options: Options, first_row: int = 1) -> Answers:
         """On the event loop, so only for cheap work."""
-        answers = self.predictor.predict(frame, options, first_row)
+        try:
+            answers = self.predictor.predict(frame, options, first_row)
+        except Refusal:
+            self.count(len(frame.numbers), None, REFUSED)
+            raise
         self.count(answers.rows, answers.status)
         return answers
-
-    def count(self, rows: int, status: Codes | None) -> None:
-        if status is None:
-            self._metrics.soon(self._count_rows[OK], rows)
-        else:
-            for add, count in zip(self._count_rows, np.bincount(status).tolist(), strict=False):
-                self._metrics.soon(add, count)
 
 
 class Serving:
     """The server is its store's only writer, so the aliases in memory are always the stored ones."""
 
     def __init__(self, store: Store, catalogue: Catalogue, metrics: Metrics, cache_bytes: int) -> None:
-        self._store, self._catalogue, self._metrics = store, catalogue, metrics
+        self.store, self._catalogue, self._metrics = store, catalogue, metrics
         self._cache = ByteCache[Served]("model", cache_bytes, metrics)
+        self.traffic: dict[str, Traffic] = {}  # by version, for those that have been loaded
         self._aliases: dict[str, tuple[str, str]] = {}
         with store.database.reading() as connection:
             for alias in aliases.every(connection):
@@ -136,18 +142,21 @@ class Serving:
         model, which = parse_ref(ref)
         if isinstance(which, int):
             return model, which
-        with self._store.database.reading() as connection:
+        with self.store.database.reading() as connection:
             return model, aliases.get(connection, model, which).number
 
     def load(self, ref: str) -> Served:
         """It blocks."""
         model, number = self.locate(ref)
 
+        def traffic_of(manifest: Manifest) -> Traffic:
+            return self.traffic.setdefault(f"{model}@{number}", Traffic(model, number, manifest, self._metrics))
+
         def read() -> Served:
-            with self._store.database.reading() as connection:
+            with self.store.database.reading() as connection:
                 artifact = versions.artifact(connection, model, number)
             try:
-                return Served(model, number, artifact, self._catalogue, self._metrics)
+                return Served(model, number, artifact, self._catalogue, traffic_of)
             except Refusal as refusal:
                 self._metrics.load_failures.labels(refusal.reason).inc()
                 logs.event("version_refused", logging.ERROR, ref=f"{model}@{number}", reason=refusal.reason)
@@ -164,8 +173,8 @@ class Serving:
 
     def forget_version(self, model: str, number: int) -> None:
         self._cache.forget(f"{model}@{number}")
-        for status in STATUSES:
-            self._metrics.rows.remove(model, number, status)
+        if traffic := self.traffic.pop(f"{model}@{number}", None):
+            traffic.close()
 
 
 def _spellings(alias: Alias) -> list[str]:

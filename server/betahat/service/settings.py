@@ -13,6 +13,11 @@ class Settings:
     port: int = 50051
     http_port: int = 8080
     insecure: bool = False
+    auth: bool = False
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None
+    max_connection_age: float = 0.0
     fit_workers: int = 2
     fit_queue: int = 32
     fit_memory: int = 4096

@@ -38,6 +38,7 @@ class App:
                     break
             else:
                 raise self._no_route(path)
+            self._door.identify(endpoint.operation, exchange)
             reply = await endpoint.handle(exchange)
             meter.succeeded(began)
         except (Exception, asyncio.CancelledError) as error:
@@ -49,6 +50,10 @@ class App:
                 )
             if reply.status == 405:
                 reply = reply._replace(headers=(("allow", ", ".join(self._verbs(path))),))
+            elif reply.status == 401:
+                reply = reply._replace(
+                    headers=(("www-authenticate", 'Basic realm="betahat: give a token as the password"'),)
+                )
         finally:
             self._door.calls_in_progress -= 1
         await _send(reply, send)
@@ -56,15 +61,15 @@ class App:
     def _check_site(self, exchange: Exchange) -> None:
         """A page can make its visitor's browser call loopback, directly or through a name that it points there."""
         host, origin = exchange.headers.get("host", "localhost").lower(), exchange.headers.get("origin")
-        if not self._settings.insecure and not _is_own(host, self._settings.host):
+        settings = self._settings
+        # Under another name, a page has no token and the browser accepts no certificate.
+        if not (settings.insecure or settings.auth or settings.tls_cert or _is_own(host, settings.host)):
             message = (
                 f"this server answers to `localhost`, not {quoted(host)}; behind a proxy, start it with --insecure"
             )
-            raise Refusal("FOREIGN_SITE", message, "FAILED_PRECONDITION")
+            raise Refusal("FOREIGN_SITE", message, "PERMISSION_DENIED")
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
-            raise Refusal(
-                "FOREIGN_SITE", f"a page from {quoted(origin)} may not call this server", "FAILED_PRECONDITION"
-            )
+            raise Refusal("FOREIGN_SITE", f"a page from {quoted(origin)} may not call this server", "PERMISSION_DENIED")
 
     def _verbs(self, path: str) -> list[str]:
         return [endpoint.verb for pattern, endpoint, _ in self._routes if pattern.fullmatch(path)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import ssl
 from collections.abc import Callable, Iterator, Mapping
 
 import httptools
@@ -44,12 +45,13 @@ def own_pages(door: Door, metrics: Metrics, operations: Mapping[str, Operation])
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: App, tls: ssl.SSLContext | None) -> None:
         super().__init__(
             uvicorn.Config(
                 app,
                 http=_Protocol,
                 ws="none",
+                ssl_context_factory=(lambda *_: tls) if tls else None,
                 lifespan="off",
                 log_config=None,
                 access_log=False,

@@ -1,0 +1,86 @@
+"""What a version has been asked: its rows by status, and their drift. Only counts outlast a second."""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from betahat.design.verdicts import OK, STATUSES
+from betahat.modeling.drift import Watched, histograms, stability_indices
+from betahat.modeling.manifest import Manifest
+from betahat.modeling.prediction import Answers
+from betahat.numerics.arrays import Codes, Matrix
+from betahat.numerics.blocks import some_rows
+from betahat.service.metrics import Metrics
+
+# Rows beyond these in a second go unseen, which bounds what drift costs the predictions.
+_ROWS_A_SECOND = 100
+# A row's weight falls to 1/e once this many more have been seen.
+_WINDOW_ROWS = 1000
+_LEAST_ROWS = 50
+
+
+class Traffic:
+    """It outlives the version's stay in the cache."""
+
+    def __init__(self, model: str, number: int, manifest: Manifest, metrics: Metrics) -> None:
+        self._labels, self._metrics = (model, number), metrics
+        self._watched, self._profile = Watched(manifest.fitted.recipe.inputs), manifest.profile
+        self._pending: list[Matrix] = []
+        self._room, self._lock = _ROWS_A_SECOND if self._profile else 0, threading.Lock()
+        self._counts: Matrix = np.zeros(())
+        self._seen = 0
+        self.drift: dict[str, float] = {}  # by input, and for the output; empty until there are enough rows
+
+    @property
+    def rows(self) -> dict[str, float]:
+        """By status."""
+        series = (self._metrics.rows.labels(*self._labels, status) for status in STATUSES)
+        totals = (sum(sample.value for family in one.collect() for sample in family.samples) for one in series)
+        return dict(zip(STATUSES, totals, strict=True))
+
+    @functools.cached_property
+    def _add(self) -> list[Callable[[float], None]]:
+        return [self._metrics.rows.labels(*self._labels, status).inc for status in STATUSES]
+
+    def count(self, rows: int, status: Codes | None, otherwise: int = OK) -> None:
+        """On the event loop."""
+        if status is None:
+            self._metrics.soon(self._add[otherwise], rows)
+        else:
+            for add, count in zip(self._add, np.bincount(status).tolist(), strict=False):
+                self._metrics.soon(add, count)
+
+    def see(self, numbers: Matrix, codes: Sequence[Codes], answers: Answers) -> None:
+        """On any thread."""
+        if self._room <= 0:
+            return
+        with self._lock:
+            if not self._pending:
+                self._metrics.later(1.0, self._tally)
+            rows = some_rows(answers.rows, max(self._room, 1))
+            self._pending.append(self._watched.values(numbers, codes, answers, rows))
+            self._room -= max(len(self._pending[-1]), 1)
+
+    def close(self) -> None:
+        self._room, self._profile = 0, None
+        for status in STATUSES:
+            self._metrics.rows.remove(*self._labels, status)
+        for name in self.drift:
+            self._metrics.drift.remove(*self._labels, name)
+
+    def _tally(self) -> None:
+        with self._lock:
+            pending, self._pending = self._pending, []
+            if not (profile := self._profile):
+                return
+            self._room = _ROWS_A_SECOND
+        values = np.concatenate(pending)
+        self._counts = self._counts * np.exp(-len(values) / _WINDOW_ROWS) + histograms(profile.edges, values)
+        self._seen += len(values)
+        if self._seen >= _LEAST_ROWS:
+            indices = stability_indices(profile.counts, self._counts).tolist()
+            self.drift = dict(zip(self._watched.names, indices, strict=True))
+            for name, index in self.drift.items():
+                self._metrics.drift.labels(*self._labels, name).set(index)
