@@ -62,7 +62,7 @@ def test_one_flipped_bit_gets_that_version_refused_while_the_others_serve(start)
             server.client.fit(name, "ols", {"x": LINE["x"], "y": np.multiply(LINE["y"], slope)}, "y ~ x", promote=True)
     dataset = server.client.upload("rows", LINE)
     expected = server.client.predict("sound", {"x": [2]})["mean"]
-    assert run("verify", "--store", server.store).stdout.startswith("16 sound, 0 failed")
+    assert run("verify", "--store", server.store).stdout.startswith("17 sound, 0 failed")
     server.stop()
     for column in ("arrays", "manifest", "digest"):
         ((content,),) = edit(server, f"SELECT {column} FROM versions WHERE model = ? AND number = 2", column)

@@ -28,6 +28,7 @@ def test_a_store_from_an_earlier_release_opens_whole(release, start, tmp_path):
     assert {model.name: model.aliases for model in client.models()} == expected["aliases"]
     assert {one.name: one.digest for one in client.datasets()} == expected["datasets"]
     assert [[entry.action, entry.subject, entry.reason] for entry in client.audit()] == expected["audit"]
+    assert client.verify_audit().entry_count == len(expected["audit"])
     rows = expected["rows"] | {"nir": Block(np.array(expected["rows"]["nir"]), expected["axis"])}
     for ref, then in expected["versions"].items():
         version, predicted = client.version(ref), client.predict(ref, rows, interval=then["interval"])
@@ -49,3 +50,10 @@ def test_a_store_from_an_earlier_release_opens_whole(release, start, tmp_path):
     assert client.rollback("history").ref == "history@1"
     refit = client.fit("history", "ols", cohort, "y ~ age")
     assert (refit.ref, refit.stats["rss"]) == ("history@5", pytest.approx(client.version("history@1").stats["rss"]))
+    assert client.verify_audit(head=expected.get("head")).sound
+
+    for name, then in expected.get("gates", {}).items():
+        assert vars(client.gate(name)) == then["gate"]
+        assert [[run.ref, run.passed, run.stats] for run in client.evidence(name)] == then["evidence"]
+        with refused("GATE_FAILED", code="FAILED_PRECONDITION"):
+            client.promote(f"{name}@1")

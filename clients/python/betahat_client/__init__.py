@@ -5,9 +5,13 @@ from betahat_client.data import Data
 from betahat_client.errors import BetahatError
 from betahat_client.results import (
     AliasChange,
+    AuditCheck,
     AuditEntry,
+    Check,
     Dataset,
     Evaluation,
+    Evidence,
+    Gate,
     Input,
     Job,
     Method,
@@ -23,13 +27,17 @@ from betahat_wire.table import Block
 
 __all__ = [
     "AliasChange",
+    "AuditCheck",
     "AuditEntry",
     "BetahatError",
     "Block",
+    "Check",
     "Client",
     "Data",
     "Dataset",
     "Evaluation",
+    "Evidence",
+    "Gate",
     "Input",
     "Job",
     "Method",

@@ -1,4 +1,4 @@
-"""The calls."""
+"""The client, with its calls that fit and predict."""
 
 import contextlib
 import functools
@@ -6,12 +6,15 @@ import itertools
 import queue
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any
 
 import grpc
 
+from betahat_client.connection import LONG as LONG
+from betahat_client.connection import SHORT
 from betahat_client.data import Columns, Data, to_columns
 from betahat_client.errors import BetahatError, invalid
+from betahat_client.registry import RegistryCalls
 from betahat_client.requests import (
     Contract,
     Costs,
@@ -30,48 +33,25 @@ from betahat_client.requests import (
     whole_number,
 )
 from betahat_client.results import (
-    AliasChange,
-    AuditEntry,
     Dataset,
     Evaluation,
     Job,
     Method,
-    Model,
     Prediction,
     Report,
     Version,
-    VersionSummary,
 )
-from betahat_client.transport import Tls, Transport, seconds
-from betahat_wire.v1 import registry_pb2 as registry
+from betahat_client.transport import seconds
 from betahat_wire.v1 import training_pb2 as training
 from betahat_wire.v1.prediction_pb2 import PredictStreamRequest
 
-# The default deadlines, in seconds.
-SHORT, LONG = 30.0, 3600.0
 
-
-class Client:
+class Client(RegistryCalls):
     """A connection to a server, which any number of threads may share.
 
     Every call takes `timeout`, in seconds, and raises `BetahatError`. While the server is unavailable a call is
     tried up to `retries` more times, except for a deletion. A retry never repeats an effect.
     """
-
-    def __init__(
-        self, address: str = "127.0.0.1:50051", *, token: str | None = None, tls: Tls | None = None, retries: int = 6
-    ) -> None:
-        self._transport = Transport(address, retries, token, tls)
-        self._call, self._methods = self._transport.call, self._transport.methods
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._transport.close()
 
     def fit(
         self,
@@ -269,57 +249,9 @@ class Client:
             outbox.put(None)
             call.cancel()
 
-    def promote(
-        self,
-        ref: str,
-        *,
-        alias: str = "live",
-        expected: str | None = None,
-        force: bool = False,
-        reason: str = "",
-        request_id: str | None = None,
-        timeout: float | None = SHORT,
-    ) -> AliasChange:
-        """Points an alias at a version. `expected` is the version that it must point to now."""
-        request = registry.PromoteRequest(
-            ref=ref,
-            alias=alias,
-            expected_ref=expected or "",
-            force=force,
-            reason=reason,
-            request_id=request_id or uuid.uuid4().hex,
-        )
-        return AliasChange.of(self._call("Promote", request, timeout).change)
-
-    def rollback(
-        self,
-        name: str,
-        *,
-        alias: str = "live",
-        expected: str | None = None,
-        reason: str = "",
-        request_id: str | None = None,
-        timeout: float | None = SHORT,
-    ) -> AliasChange:
-        """Undoes the alias's latest promotion."""
-        request = registry.RollbackRequest(
-            model=name,
-            alias=alias,
-            expected_ref=expected or "",
-            reason=reason,
-            request_id=request_id or uuid.uuid4().hex,
-        )
-        return AliasChange.of(self._call("Rollback", request, timeout).change)
-
-    def upload(self, name: str, data: Data, *, timeout: float | None = LONG) -> Dataset:
-        """Keeps the rows on the server until `delete_dataset`."""
-        columns = to_columns(data)
-
-        def attempt(left: float) -> Dataset:
-            requests = chunks(registry.UploadDatasetRequest, columns, name=name)
-            return Dataset.of(self._methods["UploadDataset"](requests, timeout=left).dataset)
-
-        return self._transport.attempt(attempt, timeout)
+    def jobs(self, name: str = "", *, timeout: float | None = SHORT) -> list[Job]:
+        """Those queued or running, of one model or of all."""
+        return list(map(Job.of, self._call("ListJobs", training.ListJobsRequest(model=name), timeout).jobs))
 
     def job(self, job_id: str, *, timeout: float | None = SHORT) -> Job:
         return Job.of(self._call("GetJob", training.GetJobRequest(id=job_id), timeout).job)
@@ -333,49 +265,6 @@ class Client:
 
     def transforms(self, *, timeout: float | None = SHORT) -> list[Method]:
         return list(map(Method.of, self._call("ListEstimators", training.ListEstimatorsRequest(), timeout).transforms))
-
-    def model(self, name: str, *, timeout: float | None = SHORT) -> Model:
-        return Model.of(self._call("GetModel", registry.GetModelRequest(name=name), timeout).model)
-
-    def models(self, *, timeout: float | None = SHORT) -> list[Model]:
-        return [Model.of(one) for page in self._pages("ListModels", timeout) for one in page.models]
-
-    def version(self, ref: str, *, timeout: float | None = SHORT) -> Version:
-        def attempt(left: float) -> Version:
-            whole = registry.GetVersionResponse()
-            for response in self._methods["GetVersion"](registry.GetVersionRequest(ref=ref), timeout=left):
-                whole.MergeFrom(response)
-            return Version.whole(whole.version, whole.report)
-
-        return self._transport.attempt(attempt, timeout)
-
-    def versions(self, name: str, *, timeout: float | None = SHORT) -> list[VersionSummary]:
-        pages = self._pages("ListVersions", timeout, model=name)
-        return [VersionSummary.of(one) for page in pages for one in page.versions]
-
-    def dataset(self, name: str, *, timeout: float | None = SHORT) -> Dataset:
-        return Dataset.of(self._call("GetDataset", registry.GetDatasetRequest(name=name), timeout).dataset)
-
-    def datasets(self, *, timeout: float | None = SHORT) -> list[Dataset]:
-        return [Dataset.of(one) for page in self._pages("ListDatasets", timeout) for one in page.datasets]
-
-    def audit(self, name: str = "", *, timeout: float | None = SHORT) -> list[AuditEntry]:
-        """The changes to one model, or to the whole store, oldest first."""
-        pages = self._pages("ListAuditEntries", timeout, model=name)
-        return [AuditEntry.of(one) for page in pages for one in page.entries]
-
-    def delete_model(self, name: str, *, force: bool = False, reason: str = "", timeout: float | None = SHORT) -> None:
-        """Erases every version. While the model has an alias, that needs `force`."""
-        self._call("DeleteModel", registry.DeleteModelRequest(name=name, force=force, reason=reason), timeout, False)
-
-    def delete_version(self, ref: str, *, reason: str = "", timeout: float | None = SHORT) -> None:
-        self._call("DeleteVersion", registry.DeleteVersionRequest(ref=ref, reason=reason), timeout, False)
-
-    def delete_alias(self, name: str, alias: str, *, reason: str = "", timeout: float | None = SHORT) -> None:
-        self._call("DeleteAlias", registry.DeleteAliasRequest(model=name, alias=alias, reason=reason), timeout, False)
-
-    def delete_dataset(self, name: str, *, reason: str = "", timeout: float | None = SHORT) -> None:
-        self._call("DeleteDataset", registry.DeleteDatasetRequest(name=name, reason=reason), timeout, False)
 
     def _job(
         self,
@@ -402,14 +291,6 @@ class Client:
             return whole
 
         return self._transport.attempt(attempt, timeout)
-
-    def _pages(self, method: str, timeout: float | None, **fields: str) -> Iterator[Any]:
-        request = getattr(registry, f"{method}Request")(page_size=1000, **fields)
-        while True:
-            yield (page := self._call(method, request, timeout))
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
 
 
 def _name_of(data: Data | Dataset | None) -> str:

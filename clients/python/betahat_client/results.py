@@ -56,6 +56,66 @@ class Evaluation(Report):
 
 
 @dataclass(frozen=True)
+class Gate:
+    dataset: str
+    dataset_digest: str
+    criteria: list[str]
+    aliases: list[str]
+    response: str | None
+    event: str | None
+    weights: str | None
+    costs: dict[str, dict[str, float]]
+
+    @classmethod
+    def of(cls, message: registry_pb2.Gate) -> Self:
+        costs: dict[str, dict[str, float]] = {}
+        for one in message.costs:
+            costs.setdefault(one.truth, {})[one.predicted] = one.cost
+        fixed = message.dataset, message.dataset_digest, message.criteria[:], message.aliases[:]
+        return cls(*fixed, message.response or None, message.event or None, message.weights or None, costs)
+
+
+@dataclass(frozen=True)
+class Check:
+    criterion: str
+    value: float
+    bound: float  # NaN for a margin that has no live figure
+    passed: bool
+
+
+@dataclass(frozen=True)
+class Evidence(Report):
+    """One run of a gate, with `evaluate`'s report."""
+
+    sequence: int  # of its audit entry
+    time: datetime
+    ref: str | None  # None for a fit that failed, and so was not stored
+    digest: str
+    alias: str
+    passed: bool
+    gate: Gate
+    live_ref: str | None
+    checks: list[Check]
+    problem: str | None  # why the version could not be judged at all
+
+    @classmethod
+    def whole(cls, message: registry_pb2.Evidence) -> Self:
+        return cls(
+            **vars(Report.of(message.report)),
+            sequence=message.sequence,
+            time=message.time.ToDatetime(UTC),
+            ref=message.ref or None,
+            digest=message.digest,
+            alias=message.alias,
+            passed=message.passed,
+            gate=Gate.of(message.gate),
+            live_ref=message.live_ref or None,
+            checks=[Check(one.criterion, one.value, one.bound, one.passed) for one in message.checks],
+            problem=message.problem or None,
+        )
+
+
+@dataclass(frozen=True)
 class Input:
     name: str
     width: int  # 0 for a categorical column
@@ -110,6 +170,7 @@ class Version(VersionSummary):
     stats: dict[str, float] = field(repr=False)
     tables: dict[str, Table] = field(repr=False)
     notes: list[str]
+    evidence: list[Evidence] = field(repr=False)  # its latest five runs of a gate, newest first
 
     @classmethod
     def whole(cls, message: registry_pb2.Version, report: table_pb2.Report) -> Self:
@@ -128,6 +189,7 @@ class Version(VersionSummary):
             intervals=details.intervals[:],
             libraries=dict(sorted(details.libraries.items())),
             **vars(Report.of(report)),
+            evidence=list(map(Evidence.whole, details.evidence)),
         )
 
 
@@ -182,12 +244,26 @@ class AuditEntry:
     after: str
     reason: str
     request_id: str
+    model: str
+    hash: str
 
     @classmethod
     def of(cls, message: registry_pb2.AuditEntry) -> Self:
         fields: dict[str, Any] = {name: getattr(message, name) for name in cls.__dataclass_fields__}
         fields["time"] = message.time.ToDatetime(UTC)
         return cls(**fields)
+
+
+@dataclass(frozen=True)
+class AuditCheck:
+    sound: bool
+    entry_count: int  # those before any break
+    head: str  # the hash of the last of them
+    problem: str | None
+
+    @classmethod
+    def of(cls, message: registry_pb2.VerifyAuditResponse) -> Self:
+        return cls(message.sound, message.entry_count, message.head, message.problem or None)
 
 
 @dataclass(frozen=True)
@@ -198,6 +274,10 @@ class Job:
     fraction: float | None
     ref: str | None
     error: BetahatError | None
+    kind: str  # fit, path, validate, evaluate, gate or import
+    model: str | None
+    estimator: str | None
+    created: datetime | None
 
     @classmethod
     def of(cls, message: training_pb2.Job) -> Self:
@@ -209,6 +289,10 @@ class Job:
             message.fraction if message.HasField("fraction") else None,
             message.ref or None,
             BetahatError(error.code, error.reason, error.message) if error.code else None,
+            message.kind,
+            message.model or None,
+            message.estimator or None,
+            message.create_time.ToDatetime(UTC) if message.HasField("create_time") else None,
         )
 
 

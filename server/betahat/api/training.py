@@ -103,6 +103,9 @@ class Training:
             async for response in responses:
                 yield response
 
+    async def list_jobs(self, request: pb.ListJobsRequest, _: Context) -> pb.ListJobsResponse:
+        return pb.ListJobsResponse(jobs=map(_job, self._training.jobs(request.model)))
+
     async def get_job(self, request: pb.GetJobRequest, _: Context) -> pb.GetJobResponse:
         return pb.GetJobResponse(job=_job(await self._training.job(request.id)))
 
@@ -152,13 +155,19 @@ async def _only(dataset: str, first: Chunk, rest: AsyncIterator[Chunk]) -> Async
 
 
 def _job(job: Job) -> pb.Job:
-    return pb.Job(
+    message = pb.Job(
         id=job.id,
         state=pb.JobState.Value(f"JOB_STATE_{job.state.upper()}"),
         stage=job.progress.stage,
         fraction=job.progress.fraction,
         ref=job.ref,
+        kind=job.kind,
+        model=job.model,
+        estimator=job.estimator,
         error=pb.JobError(code=error.code, reason=error.reason, message=error.message)
         if (error := job.error)
         else None,
     )
+    if job.created:
+        message.create_time.FromDatetime(job.created)
+    return message

@@ -1,9 +1,12 @@
 """Versions as messages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 
+from betahat.api.gates import evidence_message
 from betahat.api.tables import report_parts
 from betahat.modeling.manifest import Manifest
+from betahat.registry.evidence import EvidenceRecord
 from betahat.registry.versions import VersionRecord
 from betahat_wire.v1 import registry_pb2 as pb
 from betahat_wire.v1.table_pb2 import Report
@@ -19,7 +22,9 @@ def summary(record: VersionRecord) -> pb.Version:
     return version
 
 
-def version_parts(record: VersionRecord, manifest: Manifest) -> Iterator[tuple[pb.Version | None, Report | None]]:
+def version_parts(
+    record: VersionRecord, manifest: Manifest, runs: Sequence[EvidenceRecord] = ()
+) -> Iterator[tuple[pb.Version | None, Report | None]]:
     """One part for a version of ordinary size."""
     spec, outcome = manifest.spec, manifest.fitted.recipe.outcome
     version = summary(record._replace(formula=spec.formula))
@@ -34,6 +39,7 @@ def version_parts(record: VersionRecord, manifest: Manifest) -> Iterator[tuple[p
             libraries=manifest.libraries,
             response=outcome.label,
             response_unit=manifest.fitted.units.get(outcome.label, ""),
+            evidence=map(evidence_message, runs),
         )
     )
     version.details.params.update(spec.params)
@@ -46,6 +52,11 @@ def version_parts(record: VersionRecord, manifest: Manifest) -> Iterator[tuple[p
     for report in report_parts(manifest.report):
         yield last, report
         last = None
+
+
+def rehearse(manifest: Manifest) -> None:
+    """Fails if the manifest cannot be put into messages."""
+    list(version_parts(VersionRecord("", 0, "", manifest.spec.estimator, "", datetime.now(UTC)), manifest))
 
 
 def _inputs(manifest: Manifest) -> Iterator[pb.Input]:

@@ -1,6 +1,7 @@
 """The commands that look at the registry and change it."""
 
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,6 +14,7 @@ from betahat_client import AliasChange, Dataset
 app = typer.Typer()
 
 Alias = Annotated[str, typer.Option(help="The alias to move.")]
+VersionFile = Annotated[Path, typer.Argument(help="The exported version, such as risk.betahat.")]
 Expected = Annotated[str | None, typer.Option(help="Refuse unless the alias points to this version now.")]
 
 
@@ -50,7 +52,7 @@ def list_(
         {
             "version": version.ref,
             "aliases": ", ".join(version.aliases),
-            "created": _local(version.created),
+            "created": local_time(version.created),
             "digest": version.digest[:12],
             "estimator": version.estimator,
             "formula": version.formula,
@@ -129,31 +131,56 @@ def datasets(address: Address = DEFAULT_ADDRESS, as_json: Json = False) -> None:
     print_json(found) if as_json else _print_datasets(found)
 
 
-@app.command()
-def audit(
-    name: Annotated[str, typer.Argument(help="Only this model's changes.")] = "",
+@app.command("export")
+def export_version(
+    ref: Ref, file: VersionFile, reason: Reason = "", address: Address = DEFAULT_ADDRESS, as_json: Json = False
+) -> None:
+    """Write a version as one file."""
+    with connect(address) as client:
+        version = client.export_version(ref, file, reason=reason)
+    print_json(version) if as_json else print(f"exported {version.ref}, digest {version.digest}")
+
+
+@app.command("import")
+def import_version(
+    name: str,
+    file: VersionFile,
+    digest: Annotated[str | None, typer.Option(help="Refuse a file with any other digest.")] = None,
+    reason: Reason = "",
     address: Address = DEFAULT_ADDRESS,
     as_json: Json = False,
 ) -> None:
-    """List the changes made to the store, oldest first."""
+    """Check an exported file, and store it as a model's next version."""
     with connect(address) as client:
-        entries = client.audit(name)
+        version = client.import_version(name, file, digest=digest, reason=reason)
+    print_json(version) if as_json else print(f"imported {version.ref}, digest {version.digest}")
+
+
+@app.command()
+def jobs(
+    name: Annotated[str, typer.Argument(help="Only this model's jobs.")] = "",
+    address: Address = DEFAULT_ADDRESS,
+    as_json: Json = False,
+) -> None:
+    """List the fits and other jobs that are queued or running."""
+    with connect(address) as client:
+        found = client.jobs(name)
     rows = [
         {
-            "time": _local(entry.time),
-            "action": entry.action,
-            "subject": entry.subject,
-            "before": entry.before if "@" in entry.before else entry.before[:12],
-            "after": entry.after if "@" in entry.after else entry.after[:12],
-            "actor": entry.actor,
-            "reason": entry.reason,
+            "job": job.id,
+            "kind": job.kind,
+            "model": job.model,
+            "estimator": job.estimator,
+            "since": job.created and local_time(job.created),
+            "state": job.stage or job.state,
+            "done": None if job.fraction is None else f"{job.fraction:.0%}",
         }
-        for entry in entries
+        for job in found
     ]
-    print_json(entries) if as_json else print_rows(rows, "No changes are recorded.")
+    print_json(found) if as_json else print_rows(rows, "No jobs are in progress.")
 
 
-def _local(time: datetime) -> str:
+def local_time(time: datetime) -> str:
     return time.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
@@ -168,7 +195,7 @@ def _print_datasets(found: list[Dataset]) -> None:
             "data set": one.name,
             "rows": one.row_count,
             "columns": one.column_count,
-            "created": _local(one.created),
+            "created": local_time(one.created),
             "digest": one.digest[:12],
         }
         for one in found

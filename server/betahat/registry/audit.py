@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, select
 
 from betahat.registry import chain
-from betahat.registry.chain import AuditEntry as AuditEntry
+from betahat.registry.chain import AuditEntry
 from betahat.registry.schema import audit, audit_head
 
 
@@ -42,8 +42,12 @@ def record(
     connection.execute(audit_head.update(), {"hash": entry.hash})
 
 
-def entries(connection: Connection, model: str, after: int, limit: int) -> Sequence[AuditEntry]:
-    query = audit.select().where(audit.c.sequence > after).order_by(audit.c.sequence).limit(limit)
+def entries(connection: Connection, model: str, beyond: int, limit: int, newest_first: bool) -> Sequence[AuditEntry]:
+    """A `beyond` of 0 means the first page, in either order."""
+    sequence = audit.c.sequence
+    query = audit.select().order_by(sequence.desc() if newest_first else sequence).limit(limit)
+    if beyond:
+        query = query.where(sequence < beyond if newest_first else sequence > beyond)
     return [AuditEntry(*row) for row in connection.execute(query.where(audit.c.model == model) if model else query)]
 
 

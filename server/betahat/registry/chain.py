@@ -43,7 +43,7 @@ def check(entries: Iterable[AuditEntry], noted_head: str = "") -> ChainCheck:
                 problem = f"entry {entry.sequence} was edited or inserted, or the one before it is gone"
                 return ChainCheck(count, head, problem)
             count, head, is_noted = count + 1, entry.hash, is_noted or entry.hash == noted_head
-    except (AttributeError, OverflowError, TypeError, ValueError):
+    except (AttributeError, OverflowError, RecursionError, TypeError, ValueError):
         # Neither SQLite nor a file holds an edited value to its column's type.
         return ChainCheck(count, head, f"entry {count + 1} cannot be read")
     if not is_noted:

@@ -64,6 +64,11 @@ class Database:
         with self._transaction("PRAGMA wal_checkpoint(TRUNCATE)"):
             pass
 
+    def copy_to(self, file: Path) -> None:
+        """One moment's contents, into an empty file. It holds up no writer."""
+        with self._transaction("VACUUM INTO ?", str(file.absolute())):
+            pass
+
     def close(self) -> None:
         self._engine.dispose()
         self._held.close()
@@ -83,10 +88,10 @@ class Database:
                 ) from None
 
     @contextlib.contextmanager
-    def _transaction(self, opening: str) -> Iterator[Connection]:
+    def _transaction(self, opening: str, *values: str) -> Iterator[Connection]:
         try:
             with self._engine.begin() as connection:
-                connection.exec_driver_sql(opening).close()
+                connection.exec_driver_sql(opening, values).close()
                 yield connection
         except exc.DBAPIError as error:
             name = getattr(error.orig, "sqlite_errorname", "")

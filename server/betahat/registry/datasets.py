@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from betahat.errors import Refusal, quoted
-from betahat.registry import audit
+from betahat.errors import Refusal, listed, quoted
+from betahat.registry import audit, gates
 from betahat.registry.schema import dataset_chunks, datasets
 
 
@@ -68,6 +68,12 @@ def page(connection: Connection, after: str, limit: int | None) -> list[DatasetR
 
 def delete(connection: Connection, name: str, author: audit.Author) -> None:
     record = get(connection, name)
+    if models := gates.models_tested_on(connection, name):
+        raise Refusal(
+            "DATASET_IN_USE",
+            f"{quoted(name)} is the test set in the gate of {listed(models)}; change or delete that gate first",
+            "FAILED_PRECONDITION",
+        )
     connection.execute(datasets.delete().where(datasets.c.name == name))
     audit.record(connection, author, "delete_dataset", "", name, before=record.digest)
 

@@ -35,7 +35,9 @@ class ModelRecord(NamedTuple):
     aliases: dict[str, int]
 
 
-def add(connection: Connection, model: str, spec: FitSpec, artifact: Artifact, author: audit.Author) -> VersionRecord:
+def add(
+    connection: Connection, model: str, spec: FitSpec, artifact: Artifact, author: audit.Author, action: str = "fit"
+) -> VersionRecord:
     bump = models.update().where(models.c.name == model).values(last_number=models.c.last_number + 1)
     number = connection.scalar(bump.returning(models.c.last_number))
     if number is None:
@@ -43,7 +45,7 @@ def add(connection: Connection, model: str, spec: FitSpec, artifact: Artifact, a
         connection.execute(models.insert(), {"name": model, "last_number": number})
     record = VersionRecord(model, number, artifact.digest, spec.estimator, spec.formula[:200], datetime.now(UTC))
     connection.execute(versions.insert(), record._asdict() | artifact._asdict())
-    audit.record(connection, author, "fit", model, record.ref, after=artifact.digest)
+    audit.record(connection, author, action, model, record.ref, after=artifact.digest)
     return record
 
 

@@ -5,12 +5,14 @@ from typing import Generic, NamedTuple, TypeVar
 
 from betahat import limits
 from betahat.errors import Refusal
-from betahat.registry import audit, datasets, versions
-from betahat.service.names import check_name
+from betahat.registry import aliases, audit, datasets, evidence, versions
+from betahat.registry.chain import AuditEntry, ChainCheck
+from betahat.service.names import check_hash, check_name, parse_ref
 from betahat.service.store import Store
+from betahat.service.verification import check_trail
 
 T = TypeVar("T")
-_DEFAULT_PAGE = 100
+_DEFAULT_PAGE, _EVIDENCE_PAGE = 100, 20
 
 
 class Page(NamedTuple, Generic[T]):
@@ -40,9 +42,21 @@ class Browsing:
     async def datasets(self, size: int, token: str) -> Page[datasets.DatasetRecord]:
         return _page(await self._read(datasets.page, token, _limit(size)), size, lambda dataset: dataset.name)
 
-    async def audit_entries(self, model: str, size: int, token: str) -> Page[audit.AuditEntry]:
-        found = await self._read(audit.entries, model and check_name(model), _number(token), _limit(size))
+    async def audit_entries(self, model: str, size: int, token: str, newest_first: bool) -> Page[AuditEntry]:
+        found = await self._read(audit.entries, model and check_name(model), _number(token), _limit(size), newest_first)
         return _page(found, size, lambda entry: entry.sequence)
+
+    async def check_audit(self, noted_head: str) -> ChainCheck:
+        return await self._read(check_trail, check_hash(noted_head))
+
+    async def evidence(self, ref: str, size: int, token: str) -> Page[evidence.EvidenceRecord]:
+        """A bare name means all of a model's. Neither the model nor the version need exist any more."""
+        model, which = parse_ref(ref)
+        if "@" in ref and isinstance(which, str):
+            ref = (await self._read(aliases.get, model, which)).ref
+        size = min(size or _EVIDENCE_PAGE, _EVIDENCE_PAGE)
+        found = await self._read(evidence.page, model, ref if "@" in ref else "", _number(token), _limit(size))
+        return _page(found, size, lambda run: run.sequence)
 
 
 def _limit(size: int) -> int:

@@ -1,7 +1,8 @@
-"""One fit's state, as callers see it."""
+"""One job's state, as callers see it."""
 
 import asyncio
 from collections.abc import AsyncIterator
+from datetime import UTC, datetime
 from typing import Literal
 
 from betahat.errors import Refusal
@@ -9,11 +10,13 @@ from betahat.jobs.messages import Progress
 from betahat.modeling.manifest import StoredReport
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Kind = Literal["fit", "path", "validate", "evaluate", "gate", "import"]
 
 
 class Job:
-    def __init__(self, job_id: str, body: str, ref: str = "") -> None:
-        self.id = job_id
+    def __init__(self, job_id: str, kind: Kind, model: str, estimator: str = "", body: str = "", ref: str = "") -> None:
+        self.id, self.kind, self.model, self.estimator = job_id, kind, model, estimator
+        self.created = None if ref else datetime.now(UTC)  # a receipt does not keep it
         self.body = body  # the request's fingerprint
         self.ref = ref
         self.state: State = "succeeded" if ref else "queued"
@@ -44,6 +47,10 @@ class Job:
             changed = self._changed
             yield
             await changed.wait()
+
+    async def end(self) -> None:
+        async for _ in self.changes():
+            pass
 
     def _set(self, state: State, progress: Progress) -> None:
         self.state, self.progress = state, progress

@@ -47,5 +47,11 @@ def check_request_id(request_id: str) -> str:
     return request_id
 
 
+def check_hash(noted: str) -> str:
+    if not re.fullmatch(r"([0-9a-fA-F]{64})?", noted):
+        raise Refusal("INVALID_OPTION", f"{quoted(noted)} is not a hash: give all of its 64 hexadecimal digits")
+    return noted.lower()
+
+
 def fingerprint(*body: object) -> str:
     return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()

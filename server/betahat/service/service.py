@@ -9,20 +9,23 @@ from betahat.registry.database import Database
 from betahat.service.batching import Batcher
 from betahat.service.browsing import Browsing
 from betahat.service.datasets import Datasets
+from betahat.service.gates import Gates
 from betahat.service.intake import Intake
 from betahat.service.metrics import Metrics
 from betahat.service.releases import Releases
+from betahat.service.runner import Runner
 from betahat.service.serving import Serving
 from betahat.service.settings import Settings
 from betahat.service.store import Store
 from betahat.service.training import Training
+from betahat.service.transfer import Transfer
 
 
 class Service:
     """Make it on the event loop that will use it."""
 
     def __init__(self, settings: Settings) -> None:
-        self._store = store = Store(Database.for_serving(settings.store))
+        self.store = store = Store(Database.for_serving(settings.store))
         self.metrics = metrics = Metrics()
         self.catalogue = catalogue = load_catalogue()
         for plugin, why in catalogue.skipped:
@@ -34,13 +37,14 @@ class Service:
         self.browsing = Browsing(store)
         self.serving = Serving(store, catalogue, metrics, settings.model_cache << 20)
         self.batcher = Batcher()
-        self.releases = Releases(store, self.serving)
         self.datasets = Datasets(store, intake, metrics, settings.dataset_cache << 20)
-        self.training = Training(
-            settings, catalogue, metrics, store, intake, self.datasets, self.releases, self.serving
-        )
+        runner = Runner(settings, metrics)
+        self.gates = Gates(store, self.datasets, intake, runner)
+        self.releases = Releases(store, self.serving, self.gates)
+        self.transfer = Transfer(store, self.serving, intake, runner)
+        self.training = Training(runner, catalogue, store, intake, self.datasets, self.releases, self.serving)
         manifest_adapter()  # built now, so that the first caller does not wait for it
 
     async def close(self) -> None:
         await self.training.close()
-        self._store.close()
+        self.store.close()

@@ -26,6 +26,15 @@ class Store:
 
         return await asyncio.to_thread(run)
 
+    async def write(self, change: Callable[Concatenate[Connection, A], T], *args: A.args, **kwargs: A.kwargs) -> T:
+        """A change that is one transaction and nothing more."""
+
+        def run() -> T:
+            with self.database.writing() as connection:
+                return change(connection, *args, **kwargs)
+
+        return await self.change(run)
+
     async def change(self, work: Callable[[], T]) -> T:
         """Changes run one at a time, and one that has begun runs to its end even if its caller has gone."""
         return await asyncio.wrap_future(self._writer.submit(contextvars.copy_context().run, work))

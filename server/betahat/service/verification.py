@@ -1,15 +1,19 @@
 """Checks a whole store against the installed code, without changing it."""
 
 import collections
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from sqlalchemy import Connection, exc, text
 
 from betahat.errors import Refusal, quoted
 from betahat.modeling.manifest import unpack
 from betahat.modeling.probes import load_checked
 from betahat.plugin.catalogue import load_catalogue
-from betahat.registry import aliases, datasets, versions
+from betahat.registry import aliases, audit, datasets, evidence, versions
+from betahat.registry.chain import ChainCheck
 from betahat.registry.database import Database
 from betahat.service.serving import about_version
 
@@ -49,5 +53,32 @@ def verify(store: Path) -> Iterator[Finding]:
                 yield Finding("data set", record.name, "")
             except Refusal as refusal:
                 yield Finding("data set", record.name, refusal.message)
+        with database.reading() as connection:
+            trail = check_trail(connection) if _is_chained(connection) else None
+        if trail:
+            yield Finding("audit trail", trail.head, trail.problem)
     finally:
         database.close()
+
+
+def verify_trail(store: Path, noted_head: str) -> ChainCheck:
+    with contextlib.closing(Database.for_reading(store)) as database, database.reading() as connection:
+        if not _is_chained(connection):
+            message = f"the audit trail in {store} is not chained yet; a server chains it when it first opens the store"
+            raise Refusal("NOT_MIGRATED", message, "FAILED_PRECONDITION")
+        return check_trail(connection, noted_head)
+
+
+def check_trail(connection: Connection, noted_head: str = "") -> ChainCheck:
+    """The chain, and the evidence whose digests it holds."""
+    try:
+        found = audit.check(connection, noted_head)
+        if not found.problem and (sequence := next(evidence.damaged(connection), None)):
+            return found._replace(problem=f"the evidence of entry {sequence} is gone or changed")
+    except exc.DBAPIError:
+        return ChainCheck(0, "", "its tables cannot be read")
+    return found
+
+
+def _is_chained(connection: Connection) -> bool:
+    return bool(connection.scalar(text("SELECT version_num <> '0001' FROM alembic_version")))

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+import betahat_wire.v1.prediction_pb2
 import betahat_wire.v1.table_pb2
 import builtins
 import collections.abc
@@ -139,6 +140,7 @@ class VersionDetails(google.protobuf.message.Message):
     LIBRARIES_FIELD_NUMBER: builtins.int
     RESPONSE_FIELD_NUMBER: builtins.int
     RESPONSE_UNIT_FIELD_NUMBER: builtins.int
+    EVIDENCE_FIELD_NUMBER: builtins.int
     weights: builtins.str
     """The column of prior weights, if any."""
     seed: builtins.int
@@ -165,6 +167,10 @@ class VersionDetails(google.protobuf.message.Message):
     def libraries(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """The versions of the packages that made it."""
 
+    @property
+    def evidence(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Evidence]:
+        """Its latest five runs of a gate, newest first."""
+
     def __init__(
         self,
         *,
@@ -179,9 +185,10 @@ class VersionDetails(google.protobuf.message.Message):
         libraries: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         response: builtins.str = ...,
         response_unit: builtins.str = ...,
+        evidence: collections.abc.Iterable[global___Evidence] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["params", b"params"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["classes", b"classes", "data_digest", b"data_digest", "event", b"event", "inputs", b"inputs", "intervals", b"intervals", "libraries", b"libraries", "params", b"params", "response", b"response", "response_unit", b"response_unit", "seed", b"seed", "weights", b"weights"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["classes", b"classes", "data_digest", b"data_digest", "event", b"event", "evidence", b"evidence", "inputs", b"inputs", "intervals", b"intervals", "libraries", b"libraries", "params", b"params", "response", b"response", "response_unit", b"response_unit", "seed", b"seed", "weights", b"weights"]) -> None: ...
 
 global___VersionDetails = VersionDetails
 
@@ -306,6 +313,148 @@ class AliasChange(google.protobuf.message.Message):
 global___AliasChange = AliasChange
 
 @typing.final
+class Gate(google.protobuf.message.Message):
+    """What a version must show in order to be promoted."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DATASET_FIELD_NUMBER: builtins.int
+    DATASET_DIGEST_FIELD_NUMBER: builtins.int
+    CRITERIA_FIELD_NUMBER: builtins.int
+    ALIASES_FIELD_NUMBER: builtins.int
+    RESPONSE_FIELD_NUMBER: builtins.int
+    EVENT_FIELD_NUMBER: builtins.int
+    WEIGHTS_FIELD_NUMBER: builtins.int
+    COSTS_FIELD_NUMBER: builtins.int
+    dataset: builtins.str
+    """The uploaded test set."""
+    dataset_digest: builtins.str
+    """Pinned when the gate is set. If it is given then, the data set must have it."""
+    response: builtins.str
+    """If set, a version with another response or event fails."""
+    event: builtins.str
+    weights: builtins.str
+    """The test set's column of weights, if any. A version's own is not used."""
+    @property
+    def criteria(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Each compares a stat of Evaluate, or an end of its interval, with a number or with the live version's same
+        figure: `rmse <= 12`, `auc.lower >= 0.75`, `auc >= live - 0.02`. All must hold.
+        """
+
+    @property
+    def aliases(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The aliases that it guards. Unset means `live`."""
+
+    @property
+    def costs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[betahat_wire.v1.prediction_pb2.Cost]:
+        """As in EvaluateRequest."""
+
+    def __init__(
+        self,
+        *,
+        dataset: builtins.str = ...,
+        dataset_digest: builtins.str = ...,
+        criteria: collections.abc.Iterable[builtins.str] | None = ...,
+        aliases: collections.abc.Iterable[builtins.str] | None = ...,
+        response: builtins.str = ...,
+        event: builtins.str = ...,
+        weights: builtins.str = ...,
+        costs: collections.abc.Iterable[betahat_wire.v1.prediction_pb2.Cost] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["aliases", b"aliases", "costs", b"costs", "criteria", b"criteria", "dataset", b"dataset", "dataset_digest", b"dataset_digest", "event", b"event", "response", b"response", "weights", b"weights"]) -> None: ...
+
+global___Gate = Gate
+
+@typing.final
+class Evidence(google.protobuf.message.Message):
+    """One run of a gate."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SEQUENCE_FIELD_NUMBER: builtins.int
+    TIME_FIELD_NUMBER: builtins.int
+    REF_FIELD_NUMBER: builtins.int
+    DIGEST_FIELD_NUMBER: builtins.int
+    ALIAS_FIELD_NUMBER: builtins.int
+    PASSED_FIELD_NUMBER: builtins.int
+    GATE_FIELD_NUMBER: builtins.int
+    LIVE_REF_FIELD_NUMBER: builtins.int
+    CHECKS_FIELD_NUMBER: builtins.int
+    PROBLEM_FIELD_NUMBER: builtins.int
+    REPORT_FIELD_NUMBER: builtins.int
+    sequence: builtins.int
+    """Of its audit entry."""
+    ref: builtins.str
+    """The version judged. Empty for a fit that failed the gate, and so was not stored."""
+    digest: builtins.str
+    alias: builtins.str
+    """The alias that it was to take, such as `live`."""
+    passed: builtins.bool
+    live_ref: builtins.str
+    """The version that margins were measured from, if any."""
+    problem: builtins.str
+    """Why the version could not be judged at all, if so."""
+    @property
+    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def gate(self) -> global___Gate:
+        """As it was then."""
+
+    @property
+    def checks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Check]: ...
+    @property
+    def report(self) -> betahat_wire.v1.table_pb2.Report:
+        """As from Evaluate, with fewer points on the ROC curve."""
+
+    def __init__(
+        self,
+        *,
+        sequence: builtins.int = ...,
+        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        ref: builtins.str = ...,
+        digest: builtins.str = ...,
+        alias: builtins.str = ...,
+        passed: builtins.bool = ...,
+        gate: global___Gate | None = ...,
+        live_ref: builtins.str = ...,
+        checks: collections.abc.Iterable[global___Check] | None = ...,
+        problem: builtins.str = ...,
+        report: betahat_wire.v1.table_pb2.Report | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["gate", b"gate", "report", b"report", "time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["alias", b"alias", "checks", b"checks", "digest", b"digest", "gate", b"gate", "live_ref", b"live_ref", "passed", b"passed", "problem", b"problem", "ref", b"ref", "report", b"report", "sequence", b"sequence", "time", b"time"]) -> None: ...
+
+global___Evidence = Evidence
+
+@typing.final
+class Check(google.protobuf.message.Message):
+    """One criterion's outcome."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CRITERION_FIELD_NUMBER: builtins.int
+    VALUE_FIELD_NUMBER: builtins.int
+    BOUND_FIELD_NUMBER: builtins.int
+    PASSED_FIELD_NUMBER: builtins.int
+    criterion: builtins.str
+    value: builtins.float
+    """NaN if the version has no such figure."""
+    bound: builtins.float
+    """What the value was compared with. NaN for a margin that has no live figure."""
+    passed: builtins.bool
+    def __init__(
+        self,
+        *,
+        criterion: builtins.str = ...,
+        value: builtins.float = ...,
+        bound: builtins.float = ...,
+        passed: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bound", b"bound", "criterion", b"criterion", "passed", b"passed", "value", b"value"]) -> None: ...
+
+global___Check = Check
+
+@typing.final
 class AuditEntry(google.protobuf.message.Message):
     """One change to the store."""
 
@@ -326,13 +475,13 @@ class AuditEntry(google.protobuf.message.Message):
     actor: builtins.str
     """The caller's network address."""
     action: builtins.str
-    """`fit`, `promote`, `force_promote`, `rollback`, `upload`, `delete_alias`, `delete_version`, `delete_model` or
-    `delete_dataset`.
+    """Such as `fit`, `promote`, `force_promote`, `rollback`, `upload`, `import`, `export`, `set_gate`, `gate_passed`,
+    `gate_failed`, `delete_gate`, `delete_alias`, `delete_version`, `delete_model` or `delete_dataset`.
     """
     subject: builtins.str
     """The version, alias, model or data set concerned."""
     before: builtins.str
-    """An alias's version, or a version's or data set's digest, before and after the change."""
+    """An alias's version, a gate as JSON, or the digest of a version, data set or evidence, before and after the change."""
     after: builtins.str
     reason: builtins.str
     """The caller's own words."""
@@ -597,6 +746,103 @@ class DeleteVersionResponse(google.protobuf.message.Message):
 global___DeleteVersionResponse = DeleteVersionResponse
 
 @typing.final
+class ExportVersionRequest(google.protobuf.message.Message):
+    """Names the version to export."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REF_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    ref: builtins.str
+    reason: builtins.str
+    """For the audit trail."""
+    def __init__(
+        self,
+        *,
+        ref: builtins.str = ...,
+        reason: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["reason", b"reason", "ref", b"ref"]) -> None: ...
+
+global___ExportVersionRequest = ExportVersionRequest
+
+@typing.final
+class ExportVersionResponse(google.protobuf.message.Message):
+    """One chunk of the file."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: builtins.int
+    CONTENT_FIELD_NUMBER: builtins.int
+    content: builtins.bytes
+    @property
+    def version(self) -> global___Version:
+        """In the first message only."""
+
+    def __init__(
+        self,
+        *,
+        version: global___Version | None = ...,
+        content: builtins.bytes = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["version", b"version"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["content", b"content", "version", b"version"]) -> None: ...
+
+global___ExportVersionResponse = ExportVersionResponse
+
+@typing.final
+class ImportVersionRequest(google.protobuf.message.Message):
+    """One chunk of an exported file. All but `content` go in the first message only."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    CONTENT_FIELD_NUMBER: builtins.int
+    EXPECTED_DIGEST_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    """The model that gets the new version."""
+    content: builtins.bytes
+    expected_digest: builtins.str
+    """If set, a file with another digest is refused."""
+    reason: builtins.str
+    """For the audit trail."""
+    request_id: builtins.str
+    """Up to 128 characters. Retries with the same id make one version."""
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+        content: builtins.bytes = ...,
+        expected_digest: builtins.str = ...,
+        reason: builtins.str = ...,
+        request_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["content", b"content", "expected_digest", b"expected_digest", "model", b"model", "reason", b"reason", "request_id", b"request_id"]) -> None: ...
+
+global___ImportVersionRequest = ImportVersionRequest
+
+@typing.final
+class ImportVersionResponse(google.protobuf.message.Message):
+    """The version as stored, without its details."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: builtins.int
+    @property
+    def version(self) -> global___Version: ...
+    def __init__(
+        self,
+        *,
+        version: global___Version | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["version", b"version"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["version", b"version"]) -> None: ...
+
+global___ImportVersionResponse = ImportVersionResponse
+
+@typing.final
 class PromoteRequest(google.protobuf.message.Message):
     """Names the version that an alias should point to."""
 
@@ -614,7 +860,9 @@ class PromoteRequest(google.protobuf.message.Message):
     expected_ref: builtins.str
     """If set, the promotion is refused unless the alias points to this version (`pima@2`) now."""
     force: builtins.bool
-    """Promote even where the new version's inputs, response, classes, event or intervals would break callers."""
+    """Promote even where the new version's inputs, response, classes, event or intervals would break callers.
+    It does not get past a gate.
+    """
     reason: builtins.str
     """For the audit trail."""
     request_id: builtins.str
@@ -739,6 +987,165 @@ class DeleteAliasResponse(google.protobuf.message.Message):
     ) -> None: ...
 
 global___DeleteAliasResponse = DeleteAliasResponse
+
+@typing.final
+class SetGateRequest(google.protobuf.message.Message):
+    """A model's new gate."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    GATE_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    reason: builtins.str
+    """For the audit trail."""
+    @property
+    def gate(self) -> global___Gate: ...
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+        gate: global___Gate | None = ...,
+        reason: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["gate", b"gate"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["gate", b"gate", "model", b"model", "reason", b"reason"]) -> None: ...
+
+global___SetGateRequest = SetGateRequest
+
+@typing.final
+class SetGateResponse(google.protobuf.message.Message):
+    """The gate as stored."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    GATE_FIELD_NUMBER: builtins.int
+    @property
+    def gate(self) -> global___Gate: ...
+    def __init__(
+        self,
+        *,
+        gate: global___Gate | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["gate", b"gate"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["gate", b"gate"]) -> None: ...
+
+global___SetGateResponse = SetGateResponse
+
+@typing.final
+class GetGateRequest(google.protobuf.message.Message):
+    """Names a model."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model"]) -> None: ...
+
+global___GetGateRequest = GetGateRequest
+
+@typing.final
+class GetGateResponse(google.protobuf.message.Message):
+    """The gate asked for."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    GATE_FIELD_NUMBER: builtins.int
+    @property
+    def gate(self) -> global___Gate: ...
+    def __init__(
+        self,
+        *,
+        gate: global___Gate | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["gate", b"gate"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["gate", b"gate"]) -> None: ...
+
+global___GetGateResponse = GetGateResponse
+
+@typing.final
+class DeleteGateRequest(google.protobuf.message.Message):
+    """Names the model whose gate to remove."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    reason: builtins.str
+    """For the audit trail."""
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+        reason: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model", "reason", b"reason"]) -> None: ...
+
+global___DeleteGateRequest = DeleteGateRequest
+
+@typing.final
+class DeleteGateResponse(google.protobuf.message.Message):
+    """The gate is gone."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___DeleteGateResponse = DeleteGateResponse
+
+@typing.final
+class ListEvidenceRequest(google.protobuf.message.Message):
+    """Asks for a page of evidence."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REF_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    ref: builtins.str
+    """One version, even a deleted one. Here a bare name means every version of the model."""
+    page_size: builtins.int
+    page_token: builtins.str
+    def __init__(
+        self,
+        *,
+        ref: builtins.str = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "ref", b"ref"]) -> None: ...
+
+global___ListEvidenceRequest = ListEvidenceRequest
+
+@typing.final
+class ListEvidenceResponse(google.protobuf.message.Message):
+    """A page of evidence."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    EVIDENCE_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    @property
+    def evidence(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Evidence]: ...
+    def __init__(
+        self,
+        *,
+        evidence: collections.abc.Iterable[global___Evidence] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["evidence", b"evidence", "next_page_token", b"next_page_token"]) -> None: ...
+
+global___ListEvidenceResponse = ListEvidenceResponse
 
 @typing.final
 class UploadDatasetRequest(google.protobuf.message.Message):
@@ -907,18 +1314,21 @@ class ListAuditEntriesRequest(google.protobuf.message.Message):
     MODEL_FIELD_NUMBER: builtins.int
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    NEWEST_FIRST_FIELD_NUMBER: builtins.int
     model: builtins.str
     """If set, only the entries about this model."""
     page_size: builtins.int
     page_token: builtins.str
+    newest_first: builtins.bool
     def __init__(
         self,
         *,
         model: builtins.str = ...,
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
+        newest_first: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["model", b"model", "page_size", b"page_size", "page_token", b"page_token"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token"]) -> None: ...
 
 global___ListAuditEntriesRequest = ListAuditEntriesRequest
 
@@ -942,3 +1352,51 @@ class ListAuditEntriesResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["entries", b"entries", "next_page_token", b"next_page_token"]) -> None: ...
 
 global___ListAuditEntriesResponse = ListAuditEntriesResponse
+
+@typing.final
+class VerifyAuditRequest(google.protobuf.message.Message):
+    """Asks for a check of the audit trail."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HEAD_FIELD_NUMBER: builtins.int
+    head: builtins.str
+    """A `head` from an earlier check, which the chain must pass through. Without one, a trail that was cut short or
+    rewritten whole can look sound.
+    """
+    def __init__(
+        self,
+        *,
+        head: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["head", b"head"]) -> None: ...
+
+global___VerifyAuditRequest = VerifyAuditRequest
+
+@typing.final
+class VerifyAuditResponse(google.protobuf.message.Message):
+    """What the check found."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SOUND_FIELD_NUMBER: builtins.int
+    ENTRY_COUNT_FIELD_NUMBER: builtins.int
+    HEAD_FIELD_NUMBER: builtins.int
+    PROBLEM_FIELD_NUMBER: builtins.int
+    sound: builtins.bool
+    entry_count: builtins.int
+    """The entries before any break, and the hash of the last of them."""
+    head: builtins.str
+    problem: builtins.str
+    """Empty if it is sound."""
+    def __init__(
+        self,
+        *,
+        sound: builtins.bool = ...,
+        entry_count: builtins.int = ...,
+        head: builtins.str = ...,
+        problem: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["entry_count", b"entry_count", "head", b"head", "problem", b"problem", "sound", b"sound"]) -> None: ...
+
+global___VerifyAuditResponse = VerifyAuditResponse

@@ -26,9 +26,10 @@ from betahat_wire.v1 import prediction_pb2 as betahat_dot_v1_dot_prediction__pb2
 from betahat_wire.v1 import registry_pb2 as betahat_dot_v1_dot_registry__pb2
 from betahat_wire.v1 import table_pb2 as betahat_dot_v1_dot_table__pb2
 from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x62\x65tahat/v1/training.proto\x12\nbetahat.v1\x1a\x1b\x62\x65tahat/v1/prediction.proto\x1a\x19\x62\x65tahat/v1/registry.proto\x1a\x16\x62\x65tahat/v1/table.proto\x1a\x1cgoogle/protobuf/struct.proto\"y\n\x06Method\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12.\n\rparams_schema\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x10\n\x08provider\x18\x04 \x01(\t\x12\x0e\n\x06traits\x18\x05 \x03(\t\"\x17\n\x15ListEstimatorsRequest\"h\n\x16ListEstimatorsResponse\x12&\n\nestimators\x18\x01 \x03(\x0b\x32\x12.betahat.v1.Method\x12&\n\ntransforms\x18\x02 \x03(\x0b\x32\x12.betahat.v1.Method\"\xbe\x03\n\x07\x46itSpec\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\testimator\x18\x02 \x01(\t\x12\x0f\n\x07\x66ormula\x18\x03 \x01(\t\x12\'\n\x06params\x18\x04 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0f\n\x07weights\x18\x05 \x01(\t\x12\x0c\n\x04seed\x18\x06 \x01(\x04\x12\x0f\n\x07\x64\x61taset\x18\x07 \x01(\t\x12\x0f\n\x07promote\x18\x08 \x01(\x08\x12\r\n\x05\x66orce\x18\t \x01(\x08\x12\x0e\n\x06reason\x18\n \x01(\t\x12\x12\n\nrequest_id\x18\x0b \x01(\t\x12*\n\nvalidation\x18\x0c \x01(\x0b\x32\x16.betahat.v1.Validation\x12\x11\n\tbootstrap\x18\r \x01(\r\x12\x33\n\x08\x63ontract\x18\x0e \x03(\x0b\x32!.betahat.v1.FitSpec.ContractEntry\x12(\n\x08validate\x18\x0f \x01(\x0b\x32\x16.betahat.v1.Resampling\x1a\x45\n\rContractEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.betahat.v1.Declared:\x02\x38\x01\"\\\n\x08\x44\x65\x63lared\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x14\n\x07minimum\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07maximum\x18\x03 \x01(\x01H\x01\x88\x01\x01\x42\n\n\x08_minimumB\n\n\x08_maximum\"/\n\nResampling\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x11\n\tresamples\x18\x02 \x01(\r\"`\n\nValidation\x12\x14\n\nfold_count\x18\x01 \x01(\rH\x00\x12\x15\n\x0b\x66old_column\x18\x02 \x01(\tH\x00\x12\x0e\n\x06groups\x18\x03 \x01(\t\x12\x0c\n\x04loss\x18\x04 \x01(\tB\x07\n\x05\x66olds\")\n\x04Grid\x12\x11\n\tparameter\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\x01\"\x8b\x02\n\x08PathSpec\x12\x11\n\testimator\x18\x01 \x01(\t\x12\x0f\n\x07\x66ormula\x18\x02 \x01(\t\x12\'\n\x06params\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0f\n\x07weights\x18\x04 \x01(\t\x12\x0c\n\x04seed\x18\x05 \x01(\x04\x12\x0f\n\x07\x64\x61taset\x18\x06 \x01(\t\x12*\n\nvalidation\x18\x07 \x01(\x0b\x32\x16.betahat.v1.Validation\x12\x1f\n\x05grids\x18\x08 \x03(\x0b\x32\x10.betahat.v1.Grid\x12\x14\n\x0ctest_dataset\x18\t \x01(\t\x12\x1f\n\x05\x63osts\x18\n \x03(\x0b\x32\x10.betahat.v1.Cost\"w\n\x0bPathRequest\x12\"\n\x04spec\x18\x01 \x01(\x0b\x32\x14.betahat.v1.PathSpec\x12\x1f\n\x04rows\x18\x02 \x01(\x0b\x32\x11.betahat.v1.Table\x12\x12\n\ntotal_rows\x18\x03 \x01(\x04\x12\x0f\n\x07is_test\x18\x04 \x01(\x08\"P\n\x0cPathResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.betahat.v1.Job\x12\"\n\x06report\x18\x02 \x01(\x0b\x32\x12.betahat.v1.Report\"\x91\x01\n\x0f\x45valuateRequest\x12\x0b\n\x03ref\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x1f\n\x04rows\x18\x03 \x01(\x0b\x32\x11.betahat.v1.Table\x12\x12\n\ntotal_rows\x18\x04 \x01(\x04\x12\n\n\x02\x62y\x18\x05 \x01(\t\x12\x1f\n\x05\x63osts\x18\x06 \x03(\x0b\x32\x10.betahat.v1.Cost\"T\n\x10\x45valuateResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.betahat.v1.Job\x12\"\n\x06report\x18\x02 \x01(\x0b\x32\x12.betahat.v1.Report\"\xe1\x01\n\x0cValidateSpec\x12\x11\n\testimator\x18\x01 \x01(\t\x12\x0f\n\x07\x66ormula\x18\x02 \x01(\t\x12\'\n\x06params\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0f\n\x07weights\x18\x04 \x01(\t\x12\x0c\n\x04seed\x18\x05 \x01(\x04\x12\x0f\n\x07\x64\x61taset\x18\x06 \x01(\t\x12*\n\nvalidation\x18\x07 \x01(\x0b\x32\x16.betahat.v1.Validation\x12(\n\x08validate\x18\x08 \x01(\x0b\x32\x16.betahat.v1.Resampling\"n\n\x0fValidateRequest\x12&\n\x04spec\x18\x01 \x01(\x0b\x32\x18.betahat.v1.ValidateSpec\x12\x1f\n\x04rows\x18\x02 \x01(\x0b\x32\x11.betahat.v1.Table\x12\x12\n\ntotal_rows\x18\x03 \x01(\x04\"T\n\x10ValidateResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.betahat.v1.Job\x12\"\n\x06report\x18\x02 \x01(\x0b\x32\x12.betahat.v1.Report\"d\n\nFitRequest\x12!\n\x04spec\x18\x01 \x01(\x0b\x32\x13.betahat.v1.FitSpec\x12\x1f\n\x04rows\x18\x02 \x01(\x0b\x32\x11.betahat.v1.Table\x12\x12\n\ntotal_rows\x18\x03 \x01(\x04\"u\n\x0b\x46itResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.betahat.v1.Job\x12$\n\x07version\x18\x02 \x01(\x0b\x32\x13.betahat.v1.Version\x12\"\n\x06report\x18\x03 \x01(\x0b\x32\x12.betahat.v1.Report\"\x9b\x01\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.betahat.v1.JobState\x12\r\n\x05stage\x18\x03 \x01(\t\x12\x15\n\x08\x66raction\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x0b\n\x03ref\x18\x05 \x01(\t\x12#\n\x05\x65rror\x18\x06 \x01(\x0b\x32\x14.betahat.v1.JobErrorB\x0b\n\t_fraction\"9\n\x08JobError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x1b\n\rGetJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\".\n\x0eGetJobResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.betahat.v1.Job\"\x1e\n\x10\x43\x61ncelJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"1\n\x11\x43\x61ncelJobResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.betahat.v1.Job*\x9a\x01\n\x08JobState\x12\x19\n\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10JOB_STATE_QUEUED\x10\x01\x12\x15\n\x11JOB_STATE_RUNNING\x10\x02\x12\x17\n\x13JOB_STATE_SUCCEEDED\x10\x03\x12\x14\n\x10JOB_STATE_FAILED\x10\x04\x12\x17\n\x13JOB_STATE_CANCELLED\x10\x05\x32\x86\x04\n\x0fTrainingService\x12W\n\x0eListEstimators\x12!.betahat.v1.ListEstimatorsRequest\x1a\".betahat.v1.ListEstimatorsResponse\x12:\n\x03\x46it\x12\x16.betahat.v1.FitRequest\x1a\x17.betahat.v1.FitResponse(\x01\x30\x01\x12=\n\x04Path\x12\x17.betahat.v1.PathRequest\x1a\x18.betahat.v1.PathResponse(\x01\x30\x01\x12I\n\x08\x45valuate\x12\x1b.betahat.v1.EvaluateRequest\x1a\x1c.betahat.v1.EvaluateResponse(\x01\x30\x01\x12I\n\x08Validate\x12\x1b.betahat.v1.ValidateRequest\x1a\x1c.betahat.v1.ValidateResponse(\x01\x30\x01\x12?\n\x06GetJob\x12\x19.betahat.v1.GetJobRequest\x1a\x1a.betahat.v1.GetJobResponse\x12H\n\tCancelJob\x12\x1c.betahat.v1.CancelJobRequest\x1a\x1d.betahat.v1.CancelJobResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x62\x65tahat/v1/training.proto\x12\nbetahat.v1\x1a\x1b\x62\x65tahat/v1/prediction.proto\x1a\x19\x62\x65tahat/v1/registry.proto\x1a\x16\x62\x65tahat/v1/table.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"y\n\x06Method\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12.\n\rparams_schema\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x10\n\x08provider\x18\x04 \x01(\t\x12\x0e\n\x06traits\x18\x05 \x03(\t\"\x17\n\x15ListEstimatorsRequest\"h\n\x16ListEstimatorsResponse\x12&\n\nestimators\x18\x01 \x03(\x0b\x32\x12.betahat.v1.Method\x12&\n\ntransforms\x18\x02 \x03(\x0b\x32\x12.betahat.v1.Method\"\xbe\x03\n\x07\x46itSpec\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\testimator\x18\x02 \x01(\t\x12\x0f\n\x07\x66ormula\x18\x03 \x01(\t\x12\'\n\x06params\x18\x04 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0f\n\x07weights\x18\x05 \x01(\t\x12\x0c\n\x04seed\x18\x06 \x01(\x04\x12\x0f\n\x07\x64\x61taset\x18\x07 \x01(\t\x12\x0f\n\x07promote\x18\x08 \x01(\x08\x12\r\n\x05\x66orce\x18\t \x01(\x08\x12\x0e\n\x06reason\x18\n \x01(\t\x12\x12\n\nrequest_id\x18\x0b \x01(\t\x12*\n\nvalidation\x18\x0c \x01(\x0b\x32\x16.betahat.v1.Validation\x12\x11\n\tbootstrap\x18\r \x01(\r\x12\x33\n\x08\x63ontract\x18\x0e \x03(\x0b\x32!.betahat.v1.FitSpec.ContractEntry\x12(\n\x08validate\x18\x0f \x01(\x0b\x32\x16.betahat.v1.Resampling\x1a\x45\n\rContractEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.betahat.v1.Declared:\x02\x38\x01\"\\\n\x08\x44\x65\x63lared\x12\x0c\n\x04unit\x18\x01 \x01(\t\x12\x14\n\x07minimum\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07maximum\x18\x03 \x01(\x01H\x01\x88\x01\x01\x42\n\n\x08_minimumB\n\n\x08_maximum\"/\n\nResampling\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x11\n\tresamples\x18\x02 \x01(\r\"`\n\nValidation\x12\x14\n\nfold_count\x18\x01 \x01(\rH\x00\x12\x15\n\x0b\x66old_column\x18\x02 \x01(\tH\x00\x12\x0e\n\x06groups\x18\x03 \x01(\t\x12\x0c\n\x04loss\x18\x04 \x01(\tB\x07\n\x05\x66olds\")\n\x04Grid\x12\x11\n\tparameter\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\x01\"\x8b\x02\n\x08PathSpec\x12\x11\n\testimator\x18\x01 \x01(\t\x12\x0f\n\x07\x66ormula\x18\x02 \x01(\t\x12\'\n\x06params\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0f\n\x07weights\x18\x04 \x01(\t\x12\x0c\n\x04seed\x18\x05 \x01(\x04\x12\x0f\n\x07\x64\x61taset\x18\x06 \x01(\t\x12*\n\nvalidation\x18\x07 \x01(\x0b\x32\x16.betahat.v1.Validation\x12\x1f\n\x05grids\x18\x08 \x03(\x0b\x32\x10.betahat.v1.Grid\x12\x14\n\x0ctest_dataset\x18\t \x01(\t\x12\x1f\n\x05\x63osts\x18\n \x03(\x0b\x32\x10.betahat.v1.Cost\"w\n\x0bPathRequest\x12\"\n\x04spec\x18\x01 \x01(\x0b\x32\x14.betahat.v1.PathSpec\x12\x1f\n\x04rows\x18\x02 \x01(\x0b\x32\x11.betahat.v1.Table\x12\x12\n\ntotal_rows\x18\x03 \x01(\x04\x12\x0f\n\x07is_test\x18\x04 \x01(\x08\"P\n\x0cPathResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.betahat.v1.Job\x12\"\n\x06report\x18\x02 \x01(\x0b\x32\x12.betahat.v1.Report\"\x91\x01\n\x0f\x45valuateRequest\x12\x0b\n\x03ref\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x61taset\x18\x02 \x01(\t\x12\x1f\n\x04rows\x18\x03 \x01(\x0b\x32\x11.betahat.v1.Table\x12\x12\n\ntotal_rows\x18\x04 \x01(\x04\x12\n\n\x02\x62y\x18\x05 \x01(\t\x12\x1f\n\x05\x63osts\x18\x06 \x03(\x0b\x32\x10.betahat.v1.Cost\"T\n\x10\x45valuateResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.betahat.v1.Job\x12\"\n\x06report\x18\x02 \x01(\x0b\x32\x12.betahat.v1.Report\"\xe1\x01\n\x0cValidateSpec\x12\x11\n\testimator\x18\x01 \x01(\t\x12\x0f\n\x07\x66ormula\x18\x02 \x01(\t\x12\'\n\x06params\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0f\n\x07weights\x18\x04 \x01(\t\x12\x0c\n\x04seed\x18\x05 \x01(\x04\x12\x0f\n\x07\x64\x61taset\x18\x06 \x01(\t\x12*\n\nvalidation\x18\x07 \x01(\x0b\x32\x16.betahat.v1.Validation\x12(\n\x08validate\x18\x08 \x01(\x0b\x32\x16.betahat.v1.Resampling\"n\n\x0fValidateRequest\x12&\n\x04spec\x18\x01 \x01(\x0b\x32\x18.betahat.v1.ValidateSpec\x12\x1f\n\x04rows\x18\x02 \x01(\x0b\x32\x11.betahat.v1.Table\x12\x12\n\ntotal_rows\x18\x03 \x01(\x04\"T\n\x10ValidateResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.betahat.v1.Job\x12\"\n\x06report\x18\x02 \x01(\x0b\x32\x12.betahat.v1.Report\"d\n\nFitRequest\x12!\n\x04spec\x18\x01 \x01(\x0b\x32\x13.betahat.v1.FitSpec\x12\x1f\n\x04rows\x18\x02 \x01(\x0b\x32\x11.betahat.v1.Table\x12\x12\n\ntotal_rows\x18\x03 \x01(\x04\"u\n\x0b\x46itResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.betahat.v1.Job\x12$\n\x07version\x18\x02 \x01(\x0b\x32\x13.betahat.v1.Version\x12\"\n\x06report\x18\x03 \x01(\x0b\x32\x12.betahat.v1.Report\"\xfc\x01\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.betahat.v1.JobState\x12\r\n\x05stage\x18\x03 \x01(\t\x12\x15\n\x08\x66raction\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x0b\n\x03ref\x18\x05 \x01(\t\x12#\n\x05\x65rror\x18\x06 \x01(\x0b\x32\x14.betahat.v1.JobError\x12\x0c\n\x04kind\x18\x07 \x01(\t\x12\r\n\x05model\x18\x08 \x01(\t\x12\x11\n\testimator\x18\t \x01(\t\x12/\n\x0b\x63reate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x0b\n\t_fraction\"9\n\x08JobError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\" \n\x0fListJobsRequest\x12\r\n\x05model\x18\x01 \x01(\t\"1\n\x10ListJobsResponse\x12\x1d\n\x04jobs\x18\x01 \x03(\x0b\x32\x0f.betahat.v1.Job\"\x1b\n\rGetJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\".\n\x0eGetJobResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.betahat.v1.Job\"\x1e\n\x10\x43\x61ncelJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"1\n\x11\x43\x61ncelJobResponse\x12\x1c\n\x03job\x18\x01 \x01(\x0b\x32\x0f.betahat.v1.Job*\x9a\x01\n\x08JobState\x12\x19\n\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10JOB_STATE_QUEUED\x10\x01\x12\x15\n\x11JOB_STATE_RUNNING\x10\x02\x12\x17\n\x13JOB_STATE_SUCCEEDED\x10\x03\x12\x14\n\x10JOB_STATE_FAILED\x10\x04\x12\x17\n\x13JOB_STATE_CANCELLED\x10\x05\x32\xcd\x04\n\x0fTrainingService\x12W\n\x0eListEstimators\x12!.betahat.v1.ListEstimatorsRequest\x1a\".betahat.v1.ListEstimatorsResponse\x12:\n\x03\x46it\x12\x16.betahat.v1.FitRequest\x1a\x17.betahat.v1.FitResponse(\x01\x30\x01\x12=\n\x04Path\x12\x17.betahat.v1.PathRequest\x1a\x18.betahat.v1.PathResponse(\x01\x30\x01\x12I\n\x08\x45valuate\x12\x1b.betahat.v1.EvaluateRequest\x1a\x1c.betahat.v1.EvaluateResponse(\x01\x30\x01\x12I\n\x08Validate\x12\x1b.betahat.v1.ValidateRequest\x1a\x1c.betahat.v1.ValidateResponse(\x01\x30\x01\x12\x45\n\x08ListJobs\x12\x1b.betahat.v1.ListJobsRequest\x1a\x1c.betahat.v1.ListJobsResponse\x12?\n\x06GetJob\x12\x19.betahat.v1.GetJobRequest\x1a\x1a.betahat.v1.GetJobResponse\x12H\n\tCancelJob\x12\x1c.betahat.v1.CancelJobRequest\x1a\x1d.betahat.v1.CancelJobResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,58 +38,62 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_FITSPEC_CONTRACTENTRY']._loaded_options = None
   _globals['_FITSPEC_CONTRACTENTRY']._serialized_options = b'8\001'
-  _globals['_JOBSTATE']._serialized_start=2870
-  _globals['_JOBSTATE']._serialized_end=3024
-  _globals['_METHOD']._serialized_start=151
-  _globals['_METHOD']._serialized_end=272
-  _globals['_LISTESTIMATORSREQUEST']._serialized_start=274
-  _globals['_LISTESTIMATORSREQUEST']._serialized_end=297
-  _globals['_LISTESTIMATORSRESPONSE']._serialized_start=299
-  _globals['_LISTESTIMATORSRESPONSE']._serialized_end=403
-  _globals['_FITSPEC']._serialized_start=406
-  _globals['_FITSPEC']._serialized_end=852
-  _globals['_FITSPEC_CONTRACTENTRY']._serialized_start=783
-  _globals['_FITSPEC_CONTRACTENTRY']._serialized_end=852
-  _globals['_DECLARED']._serialized_start=854
-  _globals['_DECLARED']._serialized_end=946
-  _globals['_RESAMPLING']._serialized_start=948
-  _globals['_RESAMPLING']._serialized_end=995
-  _globals['_VALIDATION']._serialized_start=997
-  _globals['_VALIDATION']._serialized_end=1093
-  _globals['_GRID']._serialized_start=1095
-  _globals['_GRID']._serialized_end=1136
-  _globals['_PATHSPEC']._serialized_start=1139
-  _globals['_PATHSPEC']._serialized_end=1406
-  _globals['_PATHREQUEST']._serialized_start=1408
-  _globals['_PATHREQUEST']._serialized_end=1527
-  _globals['_PATHRESPONSE']._serialized_start=1529
-  _globals['_PATHRESPONSE']._serialized_end=1609
-  _globals['_EVALUATEREQUEST']._serialized_start=1612
-  _globals['_EVALUATEREQUEST']._serialized_end=1757
-  _globals['_EVALUATERESPONSE']._serialized_start=1759
-  _globals['_EVALUATERESPONSE']._serialized_end=1843
-  _globals['_VALIDATESPEC']._serialized_start=1846
-  _globals['_VALIDATESPEC']._serialized_end=2071
-  _globals['_VALIDATEREQUEST']._serialized_start=2073
-  _globals['_VALIDATEREQUEST']._serialized_end=2183
-  _globals['_VALIDATERESPONSE']._serialized_start=2185
-  _globals['_VALIDATERESPONSE']._serialized_end=2269
-  _globals['_FITREQUEST']._serialized_start=2271
-  _globals['_FITREQUEST']._serialized_end=2371
-  _globals['_FITRESPONSE']._serialized_start=2373
-  _globals['_FITRESPONSE']._serialized_end=2490
-  _globals['_JOB']._serialized_start=2493
-  _globals['_JOB']._serialized_end=2648
-  _globals['_JOBERROR']._serialized_start=2650
-  _globals['_JOBERROR']._serialized_end=2707
-  _globals['_GETJOBREQUEST']._serialized_start=2709
-  _globals['_GETJOBREQUEST']._serialized_end=2736
-  _globals['_GETJOBRESPONSE']._serialized_start=2738
-  _globals['_GETJOBRESPONSE']._serialized_end=2784
-  _globals['_CANCELJOBREQUEST']._serialized_start=2786
-  _globals['_CANCELJOBREQUEST']._serialized_end=2816
-  _globals['_CANCELJOBRESPONSE']._serialized_start=2818
-  _globals['_CANCELJOBRESPONSE']._serialized_end=2867
-  _globals['_TRAININGSERVICE']._serialized_start=3027
-  _globals['_TRAININGSERVICE']._serialized_end=3545
+  _globals['_JOBSTATE']._serialized_start=3085
+  _globals['_JOBSTATE']._serialized_end=3239
+  _globals['_METHOD']._serialized_start=184
+  _globals['_METHOD']._serialized_end=305
+  _globals['_LISTESTIMATORSREQUEST']._serialized_start=307
+  _globals['_LISTESTIMATORSREQUEST']._serialized_end=330
+  _globals['_LISTESTIMATORSRESPONSE']._serialized_start=332
+  _globals['_LISTESTIMATORSRESPONSE']._serialized_end=436
+  _globals['_FITSPEC']._serialized_start=439
+  _globals['_FITSPEC']._serialized_end=885
+  _globals['_FITSPEC_CONTRACTENTRY']._serialized_start=816
+  _globals['_FITSPEC_CONTRACTENTRY']._serialized_end=885
+  _globals['_DECLARED']._serialized_start=887
+  _globals['_DECLARED']._serialized_end=979
+  _globals['_RESAMPLING']._serialized_start=981
+  _globals['_RESAMPLING']._serialized_end=1028
+  _globals['_VALIDATION']._serialized_start=1030
+  _globals['_VALIDATION']._serialized_end=1126
+  _globals['_GRID']._serialized_start=1128
+  _globals['_GRID']._serialized_end=1169
+  _globals['_PATHSPEC']._serialized_start=1172
+  _globals['_PATHSPEC']._serialized_end=1439
+  _globals['_PATHREQUEST']._serialized_start=1441
+  _globals['_PATHREQUEST']._serialized_end=1560
+  _globals['_PATHRESPONSE']._serialized_start=1562
+  _globals['_PATHRESPONSE']._serialized_end=1642
+  _globals['_EVALUATEREQUEST']._serialized_start=1645
+  _globals['_EVALUATEREQUEST']._serialized_end=1790
+  _globals['_EVALUATERESPONSE']._serialized_start=1792
+  _globals['_EVALUATERESPONSE']._serialized_end=1876
+  _globals['_VALIDATESPEC']._serialized_start=1879
+  _globals['_VALIDATESPEC']._serialized_end=2104
+  _globals['_VALIDATEREQUEST']._serialized_start=2106
+  _globals['_VALIDATEREQUEST']._serialized_end=2216
+  _globals['_VALIDATERESPONSE']._serialized_start=2218
+  _globals['_VALIDATERESPONSE']._serialized_end=2302
+  _globals['_FITREQUEST']._serialized_start=2304
+  _globals['_FITREQUEST']._serialized_end=2404
+  _globals['_FITRESPONSE']._serialized_start=2406
+  _globals['_FITRESPONSE']._serialized_end=2523
+  _globals['_JOB']._serialized_start=2526
+  _globals['_JOB']._serialized_end=2778
+  _globals['_JOBERROR']._serialized_start=2780
+  _globals['_JOBERROR']._serialized_end=2837
+  _globals['_LISTJOBSREQUEST']._serialized_start=2839
+  _globals['_LISTJOBSREQUEST']._serialized_end=2871
+  _globals['_LISTJOBSRESPONSE']._serialized_start=2873
+  _globals['_LISTJOBSRESPONSE']._serialized_end=2922
+  _globals['_GETJOBREQUEST']._serialized_start=2924
+  _globals['_GETJOBREQUEST']._serialized_end=2951
+  _globals['_GETJOBRESPONSE']._serialized_start=2953
+  _globals['_GETJOBRESPONSE']._serialized_end=2999
+  _globals['_CANCELJOBREQUEST']._serialized_start=3001
+  _globals['_CANCELJOBREQUEST']._serialized_end=3031
+  _globals['_CANCELJOBRESPONSE']._serialized_start=3033
+  _globals['_CANCELJOBRESPONSE']._serialized_end=3082
+  _globals['_TRAININGSERVICE']._serialized_start=3242
+  _globals['_TRAININGSERVICE']._serialized_end=3831
 # @@protoc_insertion_point(module_scope)

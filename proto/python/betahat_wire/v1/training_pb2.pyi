@@ -13,6 +13,7 @@ import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import google.protobuf.struct_pb2
+import google.protobuf.timestamp_pb2
 import sys
 import typing
 
@@ -168,7 +169,7 @@ class FitSpec(google.protobuf.message.Message):
     dataset: builtins.str
     """An uploaded data set to fit, in place of rows."""
     promote: builtins.bool
-    """Also point `live` at the new version. If that promotion is refused, nothing is stored."""
+    """Also point `live` at the new version. If that promotion is refused, no version is stored."""
     force: builtins.bool
     """As in PromoteRequest."""
     reason: builtins.str
@@ -665,6 +666,10 @@ class Job(google.protobuf.message.Message):
     FRACTION_FIELD_NUMBER: builtins.int
     REF_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    MODEL_FIELD_NUMBER: builtins.int
+    ESTIMATOR_FIELD_NUMBER: builtins.int
+    CREATE_TIME_FIELD_NUMBER: builtins.int
     id: builtins.str
     state: global___JobState.ValueType
     stage: builtins.str
@@ -673,10 +678,18 @@ class Job(google.protobuf.message.Message):
     """The share of that stage that is done, where the estimator knows it."""
     ref: builtins.str
     """Once it has succeeded, the version that it made."""
+    kind: builtins.str
+    """`fit`, `path`, `validate`, `evaluate`, `gate` or `import`."""
+    model: builtins.str
+    """Empty for a path or a validation."""
+    estimator: builtins.str
+    """These two are unset for a job that is known only by its version."""
     @property
     def error(self) -> global___JobError:
         """Once it has failed or been cancelled, why."""
 
+    @property
+    def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
@@ -686,9 +699,13 @@ class Job(google.protobuf.message.Message):
         fraction: builtins.float | None = ...,
         ref: builtins.str = ...,
         error: global___JobError | None = ...,
+        kind: builtins.str = ...,
+        model: builtins.str = ...,
+        estimator: builtins.str = ...,
+        create_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_fraction", b"_fraction", "error", b"error", "fraction", b"fraction"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_fraction", b"_fraction", "error", b"error", "fraction", b"fraction", "id", b"id", "ref", b"ref", "stage", b"stage", "state", b"state"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_fraction", b"_fraction", "create_time", b"create_time", "error", b"error", "fraction", b"fraction"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_fraction", b"_fraction", "create_time", b"create_time", "error", b"error", "estimator", b"estimator", "fraction", b"fraction", "id", b"id", "kind", b"kind", "model", b"model", "ref", b"ref", "stage", b"stage", "state", b"state"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_fraction", b"_fraction"]) -> typing.Literal["fraction"] | None: ...
 
 global___Job = Job
@@ -716,6 +733,42 @@ class JobError(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["code", b"code", "message", b"message", "reason", b"reason"]) -> None: ...
 
 global___JobError = JobError
+
+@typing.final
+class ListJobsRequest(google.protobuf.message.Message):
+    """Asks for the jobs in progress."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    """If set, only this model's."""
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model"]) -> None: ...
+
+global___ListJobsRequest = ListJobsRequest
+
+@typing.final
+class ListJobsResponse(google.protobuf.message.Message):
+    """Every job in progress."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    JOBS_FIELD_NUMBER: builtins.int
+    @property
+    def jobs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Job]: ...
+    def __init__(
+        self,
+        *,
+        jobs: collections.abc.Iterable[global___Job] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["jobs", b"jobs"]) -> None: ...
+
+global___ListJobsResponse = ListJobsResponse
 
 @typing.final
 class GetJobRequest(google.protobuf.message.Message):

@@ -30,6 +30,7 @@ ROUTES = (
     Route("POST", "/v1/models/{ref}/evaluate", "Evaluate", "Judge a version on rows with known responses."),
     Route("POST", "/v1/validate", "Validate", "Judge a way of fitting by resampling, and store nothing."),
     Route("GET", "/v1/estimators", "ListEstimators", "List the estimators and the functions for formulas."),
+    Route("GET", "/v1/jobs", "ListJobs", "List the jobs that are queued or running."),
     Route("GET", "/v1/jobs/{id}", "GetJob", "Get a job's state."),
     Route("POST", "/v1/jobs/{id}/cancel", "CancelJob", "Stop a job."),
     Route("GET", "/v1/models", "ListModels", "List models."),
@@ -38,14 +39,21 @@ ROUTES = (
     Route("GET", "/v1/models/{model}/versions", "ListVersions", "List a model's versions."),
     Route("GET", "/v1/versions/{ref}", "GetVersion", "Get a version and its report."),
     Route("DELETE", "/v1/versions/{ref}", "DeleteVersion", "Erase a version."),
+    Route("POST", "/v1/versions/{ref}/export", "ExportVersion", "Get a version as one file, in base64."),
+    Route("POST", "/v1/models/{model}/import", "ImportVersion", "Store an exported file as a new version."),
     Route("POST", "/v1/models/{ref}/promote", "Promote", "Point an alias at a version."),
     Route("POST", "/v1/models/{model}/rollback", "Rollback", "Undo an alias's latest promotion."),
     Route("DELETE", "/v1/models/{model}/aliases/{alias}", "DeleteAlias", "Remove an alias."),
+    Route("PUT", "/v1/models/{model}/gate", "SetGate", "Set the criteria for a model's promotions."),
+    Route("GET", "/v1/models/{model}/gate", "GetGate", "Get a model's gate."),
+    Route("DELETE", "/v1/models/{model}/gate", "DeleteGate", "Remove a model's gate."),
+    Route("GET", "/v1/models/{ref}/evidence", "ListEvidence", "List what a model's gate found."),
     Route("GET", "/v1/datasets", "ListDatasets", "List data sets."),
     Route("PUT", "/v1/datasets/{name}", "UploadDataset", "Keep a table for later fits."),
     Route("GET", "/v1/datasets/{name}", "GetDataset", "Describe a data set."),
     Route("DELETE", "/v1/datasets/{name}", "DeleteDataset", "Erase a data set."),
     Route("GET", "/v1/audit", "ListAuditEntries", "List the changes made to the store."),
+    Route("GET", "/v1/audit/verify", "VerifyAudit", "Check the audit trail's hash chain."),
 )
 # The query parameter that chooses the form of a reply's tables.
 TABLES, TABLE_FORMS = "tables", ("rows", "columns")
@@ -65,7 +73,7 @@ async def _handle(operation: Operation, exchange: Exchange) -> Reply:
 
 
 def _write(parts: list[Message], as_columns: bool) -> Reply:
-    return Reply(text.dump(write_message(functools.reduce(_merged, parts), as_columns)))
+    return Reply(text.dump(write_message(_merged(parts), as_columns)))
 
 
 def _read(kind: type[Message], exchange: Exchange, content: bytes) -> tuple[list[Message], bool]:
@@ -83,12 +91,15 @@ def _read(kind: type[Message], exchange: Exchange, content: bytes) -> tuple[list
     return read_requests(kind, body), form == "columns"
 
 
-def _merged(whole: Any, part: Any) -> Any:
+def _merged(parts: list[Any]) -> Any:
     """As protobuf merges, but a job's state replaces the one before, and chunks of bytes are joined."""
-    for field, value in part.ListFields():
-        if field.name == "job":
+    whole = parts[0]
+    chunked = [field.name for field in whole.DESCRIPTOR.fields if field.type == field.TYPE_BYTES]
+    joined = {name: b"".join(getattr(part, name) for part in parts) for name in chunked}
+    for part in parts[1:]:
+        if hasattr(part, "job") and part.HasField("job"):
             whole.ClearField("job")
-        elif isinstance(value, bytes):
-            setattr(part, field.name, getattr(whole, field.name) + value)
-    whole.MergeFrom(part)
+        whole.MergeFrom(part)
+    for name, content in joined.items():
+        setattr(whole, name, content)
     return whole
