@@ -1,0 +1,143 @@
+"""Laplace's approximation to the likelihood of a binomial or Poisson response, with its exact gradient."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.numerics.arrays import EPSILON
+from betahat.numerics.families import Family, Working
+from betahat.numerics.irls import GlmProblem
+from betahat.numerics.least_squares import Basis, DenseDesign, invert
+from betahat.plugin import Matrix, Training, Vector
+from betahat_plugins.linear.estimation import estimate_from, valid_start
+from betahat_plugins.mixed.cholesky import Factor
+from betahat_plugins.mixed.covariance import Covariance, spherical
+from betahat_plugins.mixed.effects import Effects, design_rows, random_terms
+from betahat_plugins.mixed.identification import check_groups_are_mixed, check_identifiable, check_rows
+from betahat_plugins.mixed.likelihood import Evaluation
+
+# Newton's method squares its error, so after a step that moves η by less than this, u is exact to rounding.
+_LAST_STEP = 1e-6
+_MOST_TRIALS = 200
+# The mean of a count grows so fast that a longer step in η is seldom to be trusted.
+_LONGEST_STEP = 10.0
+
+
+class _Mode(NamedTuple):
+    u: Vector
+    eta: Vector
+    working: Working
+    factor: Factor
+
+
+class LaplaceLikelihood:
+    """For a canonical link. The extra coordinates are the coefficients' distances from those without random effects."""
+
+    def __init__(self, training: Training, basis: Basis, y: Vector, family: Family) -> None:
+        weights = training.weights
+        offset = np.zeros(len(y)) if training.offset is None else training.offset
+        self._problem = GlmProblem(basis.design, family, y, weights, offset)
+        self._design, self.extra = basis.design, basis.design.size
+        # Where the estimate without random effects is infinite, so is that with them.
+        start = valid_start(training, self._problem)
+        plain = estimate_from(training, basis, start, "leave out the rows that it decides").point
+        self._start, information = plain.coefficients, plain.working.information
+
+        # A row that the fixed effects all but decide may still be the only one to show a random slope.
+        terms = random_terms(training, information + 1e-3 * information.mean())
+        single_trials = family.highest == 1 and bool(np.all(weights == 1) and np.all(y == np.rint(y)))
+        if single_trials:
+            check_rows(terms, len(y))
+        if family.highest == 1:
+            check_groups_are_mixed(training, terms, y)
+        self.effects = Effects(training, terms, *design_rows(terms, len(y)))
+        orthonormal = basis.design.block(slice(None), np.sqrt(weights)) @ invert(basis.triangle)
+        check_identifiable(self.effects, np.sqrt(weights), orthonormal, has_residual=single_trials)
+
+        self.spreads = [float(np.sqrt(information.sum() / term.groups)) for term in terms]
+        self.to_design = self._conditional_root(Covariance(terms, spherical(terms, self.spreads)), information)
+        # The u of the best point so far, on axes that do not turn. Each search for the mode starts from it.
+        self._least, self._guess = np.inf, np.zeros(self.effects.size)
+
+    def at(self, covariance: Covariance, extra: Vector) -> Evaluation | None:
+        effects, root = self.effects, covariance.root
+        coefficients, loaded = self._start + self.to_design @ extra, effects.values @ root
+        mode = self._mode(covariance, loaded, self._design.times(coefficients) + self._problem.offset)
+        if mode is None:
+            return None
+        u, eta, working, factor = mode
+        deviance = working.deviance + float(u @ u) + factor.log_determinant
+        if deviance < self._least:
+            self._least, self._guess = deviance, effects.each_group(covariance.axes, u)
+
+        # The determinant depends on η through the weights, and η on the coordinates through the mode.
+        solved = factor.solved_rows() * working.information[:, None]
+        leverages = np.einsum("ij,ij->i", loaded, solved)
+        through_weights = leverages * self._problem.family.link.bend(eta)
+        # The deviance's own slope in u is zero but for rounding, which large counts would magnify.
+        in_u = effects.each_group(root.T, effects.transposed @ (through_weights - 2 * working.score)) + 2 * u
+        through_mode = factor.solve(in_u)
+        moved = effects.design @ effects.each_group(root, through_mode)
+        in_eta = through_weights - working.information * moved - 2 * working.score
+        in_root = 2 * effects.values.T @ solved + effects.slope(effects.transposed @ in_eta, u)
+        in_root += effects.slope(effects.transposed @ working.score, through_mode)
+        slope = np.append(covariance.gradient(in_root), self._design.project(in_eta) @ self.to_design)
+        magnitude = float(working.information @ np.square(1 + np.abs(eta))) + factor.cancellation
+        return Evaluation(
+            deviance, slope, magnitude, covariance, factor, coefficients, u, float(leverages.sum()), working.pearson
+        )
+
+    def log_likelihood(self, best: Evaluation) -> float:
+        return self._problem.family.log_likelihood(self._problem.response, self._problem.weights, best.deviance)
+
+    def eta(self, best: Evaluation) -> Vector:
+        random = self.effects.design @ self.effects.each_group(best.covariance.root, best.modes)
+        return np.asarray(self._design.times(best.coefficients) + self._problem.offset + random)
+
+    def coupling(self, best: Evaluation) -> Matrix:
+        """How far u falls as each coefficient rises."""
+        problem = self._problem
+        information = problem.family.working(problem.response, self.eta(best), problem.weights).information
+        return self._coupling(best.covariance, best.factor, information)
+
+    def _coupling(self, covariance: Covariance, factor: Factor, information: Vector) -> Matrix:
+        projected = self.effects.transposed @ self._design.block(slice(None), information)
+        return factor.solve(self.effects.each_group(covariance.root.T, projected))
+
+    def _conditional_root(self, covariance: Covariance, information: Vector) -> Matrix:
+        """A root of the coefficients' covariance, were these the effects' covariance and the rows' information."""
+        effects = self.effects
+        factor = effects.factor(effects.values @ covariance.root, information)
+        coupling = self._coupling(covariance, factor, information)
+        left = self._design.block(slice(None)) - effects.design @ effects.each_group(covariance.root, coupling)
+        stacked = np.concatenate([left * np.sqrt(information)[:, None], coupling])
+        return invert(DenseDesign(stacked, np.zeros(self.extra), intercept=False).factor(None))
+
+    def _mode(self, covariance: Covariance, loaded: Matrix, fixed: Vector) -> _Mode | None:
+        """Minimises deviance + u'u, which is convex."""
+        problem, effects, root = self._problem, self.effects, covariance.root
+        u = effects.each_group(covariance.axes.T, self._guess)
+        eta = fixed + effects.design @ effects.each_group(root, u)
+        step, move, ceiling, last = np.zeros_like(u), np.zeros_like(eta), np.inf, False
+        for _ in range(_MOST_TRIALS):
+            trial_u, trial_eta = u + step, eta + move
+            working = problem.family.working(problem.response, trial_eta, problem.weights)
+            objective = working.deviance + trial_u @ trial_u
+            if not objective < ceiling and not last:
+                if np.isinf(ceiling):
+                    break
+                step, move = step / 2, move / 2
+                continue
+            u, eta, factor = trial_u, trial_eta, effects.factor(loaded, working.information)
+            if not np.isfinite(factor.log_determinant):
+                break
+            if last:
+                return _Mode(u, eta, working, factor)
+            ceiling = objective + 1e3 * EPSILON * (abs(objective) + working.information @ (1 + np.abs(eta)))
+            step = factor.solve(effects.each_group(root.T, effects.transposed @ working.score) - u)
+            move = effects.design @ effects.each_group(root, step)
+            longest = float(np.abs(move).max())
+            last = longest < _LAST_STEP
+            if longest > _LONGEST_STEP:
+                step, move = step * (_LONGEST_STEP / longest), move * (_LONGEST_STEP / longest)
+        return None
