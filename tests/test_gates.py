@@ -113,7 +113,7 @@ def test_a_margin_needs_the_same_response_and_rows(client, name):
         ("auc.lower >= live - 1", {}, {}, "no finite value"),
         ("calibration_slope < 9", {}, {"formula": "y ~ 1"}, "no finite value"),
         ("n > 0", {}, {"formula": "y ~ absent"}, "UNKNOWN_COLUMN"),
-        ("n > 0", {}, {"estimator": "pca", "formula": "~ x + z"}, "no response"),
+        ("n > 0", {}, {"estimator": "pca", "formula": "~ x + z"}, "UNSUPPORTED"),
         ("n > 0", {"response": "z"}, {}, "response is not `z`"),
         ("n > 0", {"weights": "absent"}, {}, "`absent`"),
         # These weights would leave only the easiest rows.

@@ -65,7 +65,7 @@ async def serve(
 
     certificates = Certificates(settings) if settings.tls_cert else None
     service = Service(settings)
-    tokens = Tokens(service.serving.store) if settings.auth else None
+    tokens = Tokens(service.store) if settings.auth else None
     if tokens is not None and not len(tokens):
         logs.event("no_tokens", logging.WARNING, advice="every call is refused until `betahat token create` makes one")
     refreshing = [asyncio.create_task(one.keep_fresh()) for one in (certificates, tokens) if one is not None]

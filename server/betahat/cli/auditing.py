@@ -1,4 +1,4 @@
-"""The commands that list, export and check the audit trail, and that back a store up."""
+"""The command that lists, exports and checks the audit trail."""
 
 import json
 import re
@@ -9,14 +9,12 @@ from typing import Annotated
 
 import typer
 
-from betahat.cli.operating import Store
 from betahat.cli.options import DEFAULT_ADDRESS, Address, Json, connect
-from betahat.cli.output import print_json, print_rows, printable
+from betahat.cli.output import print_json, print_rows
 from betahat.cli.registry import local_time
 from betahat.errors import Refusal
 from betahat.registry import chain
 from betahat.service.names import check_hash
-from betahat.service.settings import Settings
 from betahat_client import AuditCheck, AuditEntry
 from betahat_client.disk import read_file
 
@@ -55,19 +53,6 @@ def audit(
         print_json(written) if as_json else print("exported {entry_count:,} entries, head {head}".format(**written))
     else:
         print_json(entries) if as_json else print_rows(list(map(_row, entries)), "No changes are recorded.")
-
-
-@app.command()
-def backup(
-    target: Annotated[Path, typer.Argument(help="A new directory, which becomes a store of its own.")],
-    store: Store = str(Settings.store),
-    as_json: Json = False,
-) -> None:
-    """Copy a store as it is at one moment, even while a server uses it."""
-    from betahat.service.backup import back_up
-
-    back_up(Path(store), target)
-    print_json({"backup": str(target)}) if as_json else print(printable(f"backed up {store} in {target}"))
 
 
 def _check(store: Path | None, file: Path | None, head: str, address: str) -> AuditCheck:

@@ -1,4 +1,4 @@
-"""The commands that run a server or check its store."""
+"""The commands that run a server."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,8 +9,6 @@ import typer
 from betahat import logs
 from betahat.api.ports import claim_ports
 from betahat.cli.demo import run_demo
-from betahat.cli.options import Json
-from betahat.cli.output import print_json, printable
 from betahat.errors import Refusal
 from betahat.service.settings import Settings
 
@@ -66,22 +64,6 @@ def serve(
 def demo(store: Store = "betahat-demo", port: Port = Settings.port, http_port: HttpPort = Settings.http_port) -> None:
     """Run the server, fit a real clinical data set, predict from it, and keep serving."""
     _serve(Settings(store_of(store), port=port, http_port=http_port, log_level="warning"), run_demo)
-
-
-@app.command()
-def verify(store: Store = str(Settings.store), as_json: Json = False) -> None:
-    """Check every digest in a store, and replay every version's probe rows. It changes nothing."""
-    from betahat.service import verification
-
-    findings = list(verification.verify(store_of(store)))
-    problems = [finding for finding in findings if finding.problem]
-    if as_json:
-        print_json([finding._asdict() for finding in findings])
-    else:
-        for finding in problems:
-            print(printable(f"FAILED {finding.kind} {finding.name}: {finding.problem}"))
-        print(f"{len(findings) - len(problems)} sound, {len(problems)} failed (versions, aliases and data sets)")
-    raise typer.Exit(1 if problems else 0)
 
 
 def store_of(store: str) -> Path:

@@ -79,6 +79,13 @@ class Check:
     bound: float  # NaN for a margin that has no live figure
     passed: bool
 
+    def __str__(self) -> str:
+        if not math.isfinite(self.value):
+            return f"{quoted(self.criterion)} has no finite value"
+        if not math.isfinite(self.bound):
+            return f"{quoted(self.criterion)} has no live figure to compare with"
+        return f"{quoted(self.criterion)} got {self.value:.6g} against {self.bound:.6g}"
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -95,3 +102,9 @@ class Evidence:
     @property
     def passed(self) -> bool:
         return not self.problem and all(check.passed for check in self.checks)
+
+    @property
+    def shortfall(self) -> str:
+        """Why it did not pass."""
+        failures = "; ".join(str(check) for check in self.checks if not check.passed)
+        return self.problem or " ".join([f"{failures}.", *self.report.notes])

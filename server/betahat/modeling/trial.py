@@ -1,6 +1,7 @@
 """Runs a gate on a version."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -33,21 +34,15 @@ class Trial:
     live: Artifact | None = field(repr=False)
 
 
-def run_trial(trial: Trial, frames: Sequence[Frame], workspace: Workspace) -> tuple[Evidence, str]:
-    """Also says why the version failed, in words that may quote the test set and so must not be stored."""
+def run_trial(trial: Trial, frames: Sequence[Frame], workspace: Workspace) -> Evidence:
     gate, candidate = trial.gate, unpack(trial.candidate)
-    evidence = Evidence(gate, trial.alias, trial.candidate.digest, trial.live_ref, [], _NOTHING)
-    if problem := _disqualification(gate, candidate):
-        return dataclasses.replace(evidence, problem=problem), problem
-    report = _evaluate(gate, candidate, frames, workspace)
-    if isinstance(report, Refusal):
-        problem = f"it cannot be judged on the test set ({report.reason})"
-        return dataclasses.replace(evidence, problem=problem), f"{problem}: {report.message}"
+    evidence = functools.partial(Evidence, gate, trial.alias, trial.candidate.digest, trial.live_ref)
+    report = _disqualification(gate, candidate) or _evaluate(gate, candidate, frames, workspace)
+    if isinstance(report, str):
+        return evidence([], _NOTHING, report)
     live, notes = _live_report(trial, candidate, frames, workspace)
     checks = [_check(text, report, live) for text in gate.criteria]
-    kept = StoredReport(report.stats, _aggregates(report.tables), report.notes + notes)
-    failures = "; ".join(_failure(check) for check in checks if not check.passed)
-    return dataclasses.replace(evidence, checks=checks, report=kept), ". ".join([failures, *notes]).rstrip(".")
+    return evidence(checks, StoredReport(report.stats, _aggregates(report.tables), report.notes + notes))
 
 
 def _disqualification(gate: Gate, candidate: Manifest) -> str:
@@ -65,17 +60,19 @@ def _spec(gate: Gate, manifest: Manifest) -> FitSpec:
     return dataclasses.replace(manifest.spec, weights=gate.weights or None)
 
 
-def _evaluate(gate: Gate, manifest: Manifest, frames: Sequence[Frame], workspace: Workspace) -> StoredReport | Refusal:
+def _evaluate(gate: Gate, manifest: Manifest, frames: Sequence[Frame], workspace: Workspace) -> StoredReport | str:
+    """The report, or why there is none."""
+    if gate.weights and gate.weights not in frames[0].names:
+        return f"the test set has no column {quoted(gate.weights)} for the gate's weights"
     costs = {(truth, predicted): cost for truth, predicted, cost in gate.costs}
     try:
         load_checked(manifest, workspace.catalogue)
-        if gate.weights and gate.weights not in frames[0].names:
-            raise Refusal("UNKNOWN_COLUMN", f"it has no column {quoted(gate.weights)} for the gate's weights")
         return evaluate(_spec(gate, manifest), manifest.fitted, "", costs or None, frames, workspace)
     except Refusal as refusal:
         if refusal.code == "RESOURCE_EXHAUSTED":  # which says nothing of the version
             raise
-        return Refusal(*refusal.args)
+        # Its message may quote the test set, which neither the store nor this caller may be given.
+        return f"it cannot be judged on the test set ({refusal.reason}); `evaluate` it there to see why"
 
 
 def _live_report(
@@ -91,11 +88,11 @@ def _live_report(
     try:
         live = unpack(trial.live)
     except Refusal as refusal:
-        found: StoredReport | Refusal = refusal
+        found: StoredReport | str = refusal.message
     else:
         found = _evaluate(trial.gate, live, frames, workspace)
-    if isinstance(found, Refusal):
-        why = f"it cannot be judged on the test set ({found.reason})"
+    if isinstance(found, str):
+        why = found
     elif live.fitted.recipe.outcome != candidate.fitted.recipe.outcome:
         why = "it has another response, classes or event"
     elif not np.array_equal(rows_judged(live), rows_judged(candidate)):
@@ -113,14 +110,6 @@ def _check(text: str, report: StoredReport, live: StoredReport | None) -> Check:
             return Check(text, value, math.nan, math.isfinite(value))
         bound += criterion.read(live)
     return Check(text, value, bound, criterion.holds(value, bound))
-
-
-def _failure(check: Check) -> str:
-    if not math.isfinite(check.value):
-        return f"{quoted(check.criterion)} has no finite value"
-    if not math.isfinite(check.bound):
-        return f"{quoted(check.criterion)} has no live figure to compare with"
-    return f"{quoted(check.criterion)} got {check.value:.6g} against {check.bound:.6g}"
 
 
 def _aggregates(tables: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:

@@ -16,6 +16,7 @@ from betahat.modeling.trial import Trial, run_trial
 from betahat.registry import aliases, datasets, evidence, gates, versions
 from betahat.registry.aliases import Alias
 from betahat.registry.audit import Author
+from betahat.service import access
 from betahat.service.datasets import Datasets
 from betahat.service.intake import Intake
 from betahat.service.job import Job
@@ -69,6 +70,7 @@ class Gates:
     async def put(self, model: str, asked: Gate, author: Author) -> Gate:
         """Pins the test set's digest, which must be the one asked for, if any was."""
         model, asked = check_name(model), _checked(asked)
+        access.require_name(f"@{asked.dataset}")
 
         def put(connection: Connection) -> Gate:
             digest = datasets.get(connection, asked.dataset).digest
@@ -102,17 +104,17 @@ class Gates:
         if rows.digest != trial.gate.dataset_digest:
             raise _overtaken(target)
         if fit:
-            found, why = await self._runner.in_worker(fit, work, [rows])
+            found = await self._runner.in_worker(fit, work, [rows])
         else:
             with contextlib.ExitStack() as stack:
                 self._intake.admit(stack)
                 job = Job(logs.new_id(), "gate", target.model, wanted.estimator)
-                found, why = await self._runner.run(job, work, [rows])
+                found = await self._runner.run(job, work, [rows])
         if found.passed:
             return Pass(trial, found)
         await self._store.write(evidence.add, target.model, "" if fit else target.ref, found, author)
         what, outcome = ("the new version", "stored") if fit else (quoted(target.ref), "promoted")
-        message = f"{what} failed the gate of {quoted(target.name)}, so it was not {outcome}: {why}"
+        message = f"{what} failed the gate of {quoted(target.name)}, so it was not {outcome}: {found.shortfall}"
         raise Refusal("GATE_FAILED", message, "FAILED_PRECONDITION")
 
 

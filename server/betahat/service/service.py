@@ -41,7 +41,7 @@ class Service:
         runner = Runner(settings, metrics)
         self.gates = Gates(store, self.datasets, intake, runner)
         self.releases = Releases(store, self.serving, self.gates)
-        self.transfer = Transfer(store, self.serving, intake, runner)
+        self.transfer = Transfer(store, catalogue, self.serving, intake, runner)
         self.training = Training(runner, catalogue, store, intake, self.datasets, self.releases, self.serving)
         manifest_adapter()  # built now, so that the first caller does not wait for it
 

@@ -22,6 +22,7 @@ from betahat.modeling.validation import validate
 from betahat.plugin.catalogue import Catalogue
 from betahat.registry import receipts
 from betahat.registry.receipts import Receipt
+from betahat.service import access
 from betahat.service.datasets import Datasets
 from betahat.service.intake import Incoming, Intake
 from betahat.service.job import Job
@@ -119,12 +120,15 @@ class Training:
         return [job for job in self._runner.jobs() if model in ("", job.model)]
 
     async def job(self, job_id: str) -> Job:
-        if job := self._runner.active(job_id) or self._runner.failed(job_id):
-            return job
-        receipt = await self._store.read(receipts.find, check_request_id(job_id))
-        if receipt is None or receipt.alias is not None:
-            raise Refusal("UNKNOWN_JOB", f"there is no job {quoted(job_id)}", "NOT_FOUND")
-        return _finished(receipt)
+        job = self._runner.active(job_id) or self._runner.failed(job_id)
+        if job is None:
+            receipt = await self._store.read(receipts.find, check_request_id(job_id))
+            if receipt is None or receipt.alias is not None:
+                raise Refusal("UNKNOWN_JOB", f"there is no job {quoted(job_id)}", "NOT_FOUND")
+            job = _finished(receipt)
+        if job.model:
+            access.require_name(job.model)
+        return job
 
     def stop(self, job_id: str) -> None:
         self._runner.stop(job_id)

@@ -8,13 +8,15 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from sqlalchemy import Connection
 
 from betahat import limits, logs
-from betahat.errors import Refusal
+from betahat.errors import Refusal, quoted
 from betahat.modeling.manifest import Artifact, Manifest, unpack
 from betahat.modeling.portable import OPENING_BYTES, file_chunks, invalid_file, split_file, try_out
+from betahat.plugin.catalogue import Catalogue
 from betahat.registry import audit, receipts, versions
 from betahat.registry.audit import Author
 from betahat.registry.receipts import Receipt
 from betahat.registry.versions import VersionRecord
+from betahat.service import access
 from betahat.service.intake import Intake
 from betahat.service.job import Job
 from betahat.service.names import check_name, check_request_id, fingerprint
@@ -24,8 +26,9 @@ from betahat.service.store import Store
 
 
 class Transfer:
-    def __init__(self, store: Store, serving: Serving, intake: Intake, runner: Runner) -> None:
+    def __init__(self, store: Store, catalogue: Catalogue, serving: Serving, intake: Intake, runner: Runner) -> None:
         self._store, self._serving, self._intake, self._runner = store, serving, intake, runner
+        self._catalogue = catalogue
         # Each import holds its whole file in memory.
         self._importing = asyncio.Semaphore(2)
 
@@ -36,7 +39,9 @@ class Transfer:
             model, number = self._serving.locate(ref)
             record, artifact = versions.get(connection, model, number), versions.artifact(connection, model, number)
             with about_version(record.ref):
-                unpack(artifact)
+                estimator = self._catalogue.estimators.get(unpack(artifact).fitted.estimator)
+            if estimator is None or estimator.traits.keeps_rows:
+                access.require("admin", f"{quoted(record.ref)} may hold training rows")
             return record, artifact
 
         record, artifact = await self._store.read(read)
