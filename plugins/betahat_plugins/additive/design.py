@@ -25,7 +25,6 @@ class Component(NamedTuple):
 
     name: str
     basis: SmoothBasis
-    level: int
     straight: range  # among the free columns, counting the intercept and aliased ones
     curved: range  # among the design's coefficients
     penalties: range
@@ -61,10 +60,10 @@ class AdditiveDesign:
         coefficient, penalty = self.free_size, 0
         for smooth in self.smooths:
             count, curves = smooth.penalties.shape
-            for level, name in enumerate(smooth.names):
+            for name in smooth.names:
                 straight = range(column, column := column + smooth.straight.shape[1])
                 curved = range(coefficient, coefficient := coefficient + curves)
-                yield Component(name, smooth, level, straight, curved, range(penalty, penalty := penalty + count))
+                yield Component(name, smooth, straight, curved, range(penalty, penalty := penalty + count))
 
     def _b_splines(self, rows: slice) -> tuple[NDArray[Any], Matrix]:
         if kept := self._kept.get((rows.start, rows.stop)):

@@ -10,7 +10,7 @@ from betahat.numerics.arrays import EPSILON
 from betahat.numerics.blocks import sum_blocks
 from betahat.numerics.families import Working
 from betahat.plugin import Matrix, Vector
-from betahat_plugins.additive.smooths import SmoothBasis
+from betahat_plugins.additive.smooths import SmoothBasis, wanted_k
 
 _NODES = 16
 
@@ -60,6 +60,8 @@ def _mixture_tail(statistic: float, whole: int, fraction: float, df: float) -> f
 def leftover_p_values(basis: SmoothBasis, working: Working, dispersion: float, edf: Vector) -> Vector:
     """For each level, tests whether the residuals' mean differs among cells that are finer than the knots."""
     smooth, cuts = basis.smooth, 4 if len(basis.margins) == 1 else 2
+    if all(len(margin.knots) < wanted_k(smooth) for margin in basis.margins):
+        return np.full(len(edf), np.nan)  # every distinct value is a knot already
     cells = [cuts * (len(margin.knots) - 1) for margin in basis.margins]
     shape = (3, len(basis.names), math.prod(cells))
 

@@ -114,7 +114,8 @@ def _minimize(function: Callable[[Vector], Jet], logs: Vector, low: Vector, high
         step = np.zeros(len(logs))
         step[moving] = -axes @ (gradient[moving] @ axes / np.maximum(np.abs(sizes), 1e-12))
         # On that plateau it decays exponentially, and Newton's steps would creep along at 1 each.
-        step[moving & (np.abs(gradient) < 0.01) & (np.abs(bends + gradient) < -gradient / 20)] = _LONGEST_STEP
+        creeping = moving & (np.abs(gradient) < 0.01) & (np.abs(bends + gradient) < -gradient / 20)
+        np.maximum(step, _LONGEST_STEP, out=step, where=creeping)
         step *= _LONGEST_STEP / np.abs(step).max(initial=_LONGEST_STEP)
         while -gradient @ step > 1e-13:
             trial = np.clip(logs + step, low, high)
