@@ -222,3 +222,13 @@ def test_contributions_add_up(client, rows, estimator, terms):
     parts = [found[f"contribution[{term}]"] for term in ["g", *terms]]
     assert_allclose(found["baseline"] + found["contribution[offset()]"] + sum(parts), found["mean"])
     assert_allclose([parts[0].mean(), parts[1].mean()], 0, atol=1e-9)
+
+
+def test_the_search_settles_where_the_weights_swing_with_the_fit(client):
+    """The wrong family, in a small sample. Without learning the curvature, it zigzags for hundreds of rounds."""
+    random = np.random.default_rng(5)
+    count = random.choice([50, 100, 300])
+    x, _, z = random.random(count), random.normal(size=count), random.lognormal(size=count)
+    y, g = random.gamma(4, np.exp(1 + 0.7 * np.sin(5 * x)) * z**0.4 / 4), random.choice([*"abc"], count)
+    params = {"family": "inverse_gaussian", "link": "log"}
+    assert fit(client, "y ~ g + te(x, z, by=g, k=4)", params, x=x, z=z, y=y, g=g).stats["iterations"] < 60

@@ -98,6 +98,14 @@ class Criterion(ABC):
         """How much of a gain the stand-in may promise from rounding alone."""
         return self._floor / self.dispersion
 
+    @property
+    def is_collapsing(self) -> bool:
+        """Whether the summit is flattening into a saddle, towards which Laplace's approximation falls without end.
+
+        While the observed information is positive, no penalty holds more than all of a coefficient.
+        """
+        return bool(np.diag(self._here.held).max() > 3)
+
     @abstractmethod
     def nearby(self, logs: Vector) -> Jet:
         """The stand-in, up to a constant."""
