@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint proto benchmark benchmark-paths pins clean
+.PHONY: demo test test-browser screenshot lint proto benchmark benchmark-paths pins clean
 
 demo: .venv/.run
 	$(BIN)/betahat demo
 
 test: .venv/.test
 	$(BIN)/pytest
+
+# These two need Chromium.
+test-browser: .venv/.test .venv/.browser
+	$(BIN)/pytest server/browser_tests
+
+screenshot: .venv/.test .venv/.browser
+	PYTHONPATH=tests $(BIN)/python server/browser_tests/screenshot.py
 
 lint: .venv/.lint
 	$(BIN)/ruff check
@@ -35,6 +42,7 @@ pins:
 	$(PIN) --upgrade pyproject.toml --group build -o requirements/run.txt
 	$(PIN) --upgrade -c requirements/run.txt --group test -o requirements/test.txt
 	$(PIN) --upgrade -c requirements/run.txt -c requirements/test.txt --group lint -o requirements/lint.txt
+	$(PIN) --upgrade -c requirements/run.txt --group browser -o requirements/browser.txt
 
 clean:
 	rm -rf .venv .cache
@@ -46,7 +54,7 @@ clean:
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@
 
-.venv/.test .venv/.lint: .venv/.%: requirements/%.txt .venv/.run
+.venv/.test .venv/.lint .venv/.browser: .venv/.%: requirements/%.txt .venv/.run
 	$(BIN)/pip install --quiet -r $<
 	@touch $@
 

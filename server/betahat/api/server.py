@@ -14,7 +14,7 @@ import grpc
 import numpy as np
 
 from betahat import limits, logs
-from betahat.api import prediction
+from betahat.api import console, prediction
 from betahat.api.answering import Answerer
 from betahat.api.calls import Door, operations
 from betahat.api.http import routes
@@ -92,6 +92,7 @@ async def serve(
     endpoints = [
         *inference_rest.endpoints(by_name, answerer),
         *routes.endpoints(by_name),
+        *console.endpoints(by_name, door, service),
         *own_pages(door, service.metrics, by_name),
     ]
     http = HttpServer(App(endpoints, door, settings), certificates.for_http() if certificates else None)

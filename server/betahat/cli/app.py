@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from betahat.cli import auditing, gating, judging, keeping, modeling, operating, registry, tokens
+from betahat.cli import auditing, gating, judging, keeping, modeling, operating, registry, reporting, tokens
 from betahat.cli.output import printable
 from betahat.errors import Refusal
 from betahat_client import BetahatError
 
 # A traceback's local variables could show patients' values.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for commands in (operating, modeling, judging, registry, gating, auditing, keeping):
+for commands in (operating, modeling, judging, reporting, registry, gating, auditing, keeping):
     app.add_typer(commands.app)
 app.add_typer(tokens.app, name="token")
 

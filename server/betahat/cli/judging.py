@@ -1,6 +1,5 @@
 """The commands that judge models: along a grid, on their own rows, and on new rows."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -8,6 +7,7 @@ import typer
 from betahat.cli import options
 from betahat.cli.options import DEFAULT_ADDRESS, Address, Json, Ref, Sheet, Timeout, connect
 from betahat.cli.output import print_json
+from betahat.cli.plots import Plot, draw
 from betahat.cli.progress import progress_bar
 from betahat.cli.summary import report_summary
 from betahat_client.client import LONG
@@ -30,7 +30,7 @@ def path(
     loss: options.Loss = None,
     cost: options.Costs = None,
     seed: int = 0,
-    plot: Annotated[Path | None, typer.Option(help="Draw the curves into this PNG, SVG or PDF file.")] = None,
+    plot: Plot = None,
     sheet: Sheet = None,
     timeout: Timeout = LONG,
     address: Address = DEFAULT_ADDRESS,
@@ -56,10 +56,7 @@ def path(
             timeout=timeout,
         )
     print_json(report) if as_json else print(report_summary(report, ["path"]))
-    if plot:
-        from betahat.cli.plots import plot_path  # matplotlib is slow to import
-
-        plot_path(report, plot)
+    draw(report, plot)
 
 
 @app.command()
@@ -75,6 +72,7 @@ def validate(
     groups: options.Groups = None,
     loss: options.Loss = None,
     seed: int = 0,
+    plot: Plot = None,
     sheet: Sheet = None,
     timeout: Timeout = LONG,
     address: Address = DEFAULT_ADDRESS,
@@ -98,6 +96,7 @@ def validate(
             timeout=timeout,
         )
     print_json(report) if as_json else print(report_summary(report, ["validation"]))
+    draw(report, plot)
 
 
 @app.command()
@@ -106,6 +105,7 @@ def evaluate(
     file: options.Source,
     by: Annotated[str | None, typer.Option(help="A column of subgroups.")] = None,
     cost: options.Costs = None,
+    plot: Plot = None,
     sheet: Sheet = None,
     timeout: Timeout = LONG,
     address: Address = DEFAULT_ADDRESS,
@@ -117,3 +117,4 @@ def evaluate(
         report = client.evaluate(ref, rows, by=by, costs=options.parse_costs(cost), timeout=timeout)
     shown = ["intervals", "confusion", "subgroups"]
     print_json(report) if as_json else print(f"{report.ref}\n\n{report_summary(report, shown)}")
+    draw(report, plot)

@@ -8,7 +8,6 @@ import typer
 
 from betahat.cli.options import DEFAULT_ADDRESS, Address, File, Force, Json, Reason, Ref, Sheet, connect, read
 from betahat.cli.output import print_json, print_rows
-from betahat.cli.summary import summary
 from betahat_client import AliasChange, Dataset
 
 app = typer.Typer()
@@ -16,14 +15,6 @@ app = typer.Typer()
 Alias = Annotated[str, typer.Option(help="The alias to move.")]
 VersionFile = Annotated[Path, typer.Argument(help="The exported version, such as risk.betahat.")]
 Expected = Annotated[str | None, typer.Option(help="Refuse unless the alias points to this version now.")]
-
-
-@app.command()
-def show(ref: Ref, address: Address = DEFAULT_ADDRESS, as_json: Json = False) -> None:
-    """Print a version's summary."""
-    with connect(address) as client:
-        version = client.version(ref)
-    print_json(version) if as_json else print(summary(version))
 
 
 @app.command("list")

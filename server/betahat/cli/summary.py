@@ -6,11 +6,13 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from betahat.cli.output import grid, number, printable
 from betahat_client import Report, Table, Version
 
 _MOST_ROWS = 200
-_FOR_PLOTS = ("path", "residuals", "roc", "calibration", "decision", "agreement")
+_FOR_PLOTS = ("path", "residuals", "roc", "calibration", "decision", "agreement", "partial_effects")
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _HEADINGS = {"term": "", "estimate": "Estimate", "std_error": "Std. Error", "lower": "2.5 %", "upper": "97.5 %"}
 # Each line appears if the report has all of its stats. The rest are listed after.
@@ -66,6 +68,8 @@ def _adds_something(name: str, version: Version) -> bool:
 def _tables(name: str, table: Table) -> Iterator[str]:
     rows = len(next(iter(table.values()), ()))
     columns: dict[str, Any] = {heading: values[:_MOST_ROWS].tolist() for heading, values in table.items()}
+    if name == "validation":
+        columns = _without_rounding_errors(columns)
     more = f"\n... and {rows - _MOST_ROWS:,} more rows; --json has them all" if rows > _MOST_ROWS else ""
     ratio = next((heading for heading in columns if f"{heading}_lower" in columns), None)
     ratios = {heading: columns.pop(heading) for heading in list(columns) if ratio and heading.startswith(ratio)}
@@ -78,6 +82,13 @@ def _tables(name: str, table: Table) -> Iterator[str]:
         for heading, values in ratios.items():
             shown[_HEADINGS.get(heading.removeprefix(f"{ratio}_"), title)] = [number(value) for value in values]
         yield f"{title}s:\n{_grid(shown, right=[title, '2.5 %', '97.5 %'])}"
+
+
+def _without_rounding_errors(columns: dict[str, Any]) -> dict[str, Any]:
+    """An apparent bias of 1e-15 would put its whole column into scientific notation."""
+    numbers = {heading: values for heading, values in columns.items() if values and isinstance(values[0], float)}
+    sizes = np.fmax.reduce(np.abs(list(numbers.values())), initial=0)
+    return columns | {name: np.where(np.abs(one) < 1e-7 * sizes, 0, one).tolist() for name, one in numbers.items()}
 
 
 def _grid(columns: dict[str, Any], right: Sequence[str] = ()) -> str:

@@ -26,7 +26,7 @@ ROLES_OF = {
     **_granted("fit promote", "Evaluate ExportVersion GetDataset ListDatasets ListJobs GetGate ListEvidence"),
     **_granted("fit promote", "ListAuditEntries VerifyAudit"),
     **_granted("predict fit promote", "GetModel ListModels GetVersion ListVersions ModelMetadata ModelReady"),
-    **_granted("predict fit promote", "ListEstimators ServerMetadata Reflection OpenApi"),
+    **_granted("predict fit promote", "ListEstimators ServerMetadata Reflection OpenApi Console"),
 }
 # A token for certain models may do these without naming one. Any other call that names none would concern them all.
 NEED_NO_MODEL = frozenset(
