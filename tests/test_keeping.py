@@ -155,6 +155,21 @@ def alone(tmp_path_factory):
     server.stop()
 
 
+def test_an_import_whose_worker_dies_is_only_refused(alone, exported, tmp_path):
+    (file := tmp_path / "fatal").write_bytes(exported)
+    (worker,) = alone.workers()
+    worker.suspend()
+    with ThreadPoolExecutor(1) as pool:
+        importing = pool.submit(alone.client.import_version, "fatal", file)
+        try:
+            wait_until(lambda: [(job.kind, job.state) for job in alone.client.jobs()] == [("import", "running")])
+        finally:
+            worker.kill()
+        with refused("INVALID_VERSION_FILE", "died"):
+            importing.result()
+    assert alone.client.import_version("fatal", file).ref == "fatal@1"
+
+
 def test_a_full_disk_fails_the_fit_and_predictions_go_on(alone):
     client, process = alone.client, psutil.Process(alone.process.pid)
     client.fit("m", "ols", LINE, "y ~ x", promote=True)
@@ -169,6 +184,24 @@ def test_a_full_disk_fails_the_fit_and_predictions_go_on(alone):
         process.rlimit(psutil.RLIMIT_FSIZE, limit)
     assert client.fit("m", "ols", LINE, "y ~ x", promote=True).ref == client.predict("m", LINE).ref == "m@2"
     assert (client.verify_audit().sound, alone.events("internal_error")) == (True, [])
+
+
+def test_a_deletion_that_cannot_be_overwritten_yet_says_so(alone):
+    client, process = alone.client, psutil.Process(alone.process.pid)
+    client.upload("kept", {"x": np.arange(100_000.0)})
+    client.upload("brief", {"x": ["a passing secret" * 1000]})
+    limit = process.rlimit(psutil.RLIMIT_FSIZE)
+    client.delete_dataset(client.upload("spare", LINE).name)
+    # That emptied the log, which now has room, while the end of the database is out of reach.
+    process.rlimit(psutil.RLIMIT_FSIZE, (400_000, limit[1]))
+    try:
+        with refused("NOT_YET_ERASED", code="UNAVAILABLE"):
+            client.delete_dataset("brief")
+    finally:
+        process.rlimit(psutil.RLIMIT_FSIZE, limit)
+    assert b"a passing secret" in alone.stored_bytes()
+    client.delete_dataset("kept")
+    assert (client.datasets(), b"a passing secret" in alone.stored_bytes()) == ([], False)
 
 
 def test_no_submitted_value_reaches_the_store_the_log_or_the_metrics(alone):
@@ -186,11 +219,12 @@ def test_no_submitted_value_reaches_the_store_the_log_or_the_metrics(alone):
         "private",
         client.fit("plain", "ols", train, "y ~ poly(x, 2) + z", groups="id", folds=3, validate="cv").ref,
         client.fit("projected", "pls", train, "y ~ x + z", groups="id", folds=3).ref,
+        client.fit("grouped", "mixed", train, "y ~ x + z + (1 | id)").ref,
     ]
     for ref in refs:
         client.predict(ref, new)
         client.evaluate(ref, new, by="id")
-        Web(alone)("POST", f"/v1/models/{ref}/predict", {"rows": {"x": new["x"].tolist(), "z": new["z"].tolist()}})
+        Web(alone)("POST", f"/v1/models/{ref}/predict", {"rows": {name: list(new[name]) for name in ("x", "z", "id")}})
         with pytest.raises(BetahatError, match=new["id"][0]):
             client.predict(ref, new | {"x": new["id"]})
     with pytest.raises(BetahatError):

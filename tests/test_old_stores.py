@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 
-from betahat_client import Block
+from betahat_client import Block, Client
 from support import ROOT, refused, run
 
 STORES = ROOT / "tests/stores"
@@ -24,7 +24,9 @@ def test_a_store_from_an_earlier_release_opens_whole(release, start, tmp_path):
     assert checked.returncode == 0, checked.stdout + checked.stderr
     assert file.read_bytes() == content
 
-    client = start().client
+    tokens = expected.get("tokens", {})
+    server = start("--fit-workers", "1", *["--auth"] * bool(tokens))
+    client = Client(server.address, token=tokens.get("admin"))
     assert {model.name: model.aliases for model in client.models()} == expected["aliases"]
     assert {one.name: one.digest for one in client.datasets()} == expected["datasets"]
     assert [[entry.action, entry.subject, entry.reason] for entry in client.audit()] == expected["audit"]
@@ -54,6 +56,22 @@ def test_a_store_from_an_earlier_release_opens_whole(release, start, tmp_path):
 
     for name, then in expected.get("gates", {}).items():
         assert vars(client.gate(name)) == then["gate"]
-        assert [[run.ref, run.passed, run.stats] for run in client.evidence(name)] == then["evidence"]
+        assert [[one.ref, one.passed, one.stats] for one in client.evidence(name)] == then["evidence"]
         with refused("GATE_FAILED", code="FAILED_PRECONDITION"):
-            client.promote(f"{name}@1")
+            client.promote(f"{name}@1", force=True)
+    if tokens:
+        with (
+            Client(server.address, token=tokens["predict"]) as revoked,
+            refused("INVALID_TOKEN", code="UNAUTHENTICATED"),
+        ):
+            revoked.models()
+        with (
+            Client(server.address, token=tokens["fit"]) as fitter,
+            Client(server.address, token=tokens["ward"]) as ward,
+        ):
+            fitter.export_version("ols", tmp_path / "exported")
+            with refused("NOT_ALLOWED", "training rows", code="PERMISSION_DENIED"):
+                fitter.export_version("knn", tmp_path / "exported")
+            assert (ward.version("ols").ref, fitter.job("fit-1").model) == ("ols@1", "history")
+            with refused("NOT_ALLOWED", code="PERMISSION_DENIED"):
+                ward.cancel("fit-1")

@@ -3,16 +3,19 @@
 PYTHONPATH=tests python tests/stores/write.py NAME
 """
 
+import contextlib
 import json
 import lzma
-import os
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
-from betahat_client import Block
+from betahat.registry import tokens
+from betahat.registry.audit import Author
+from betahat.registry.database import Database
+from betahat_client import BetahatError, Block
 from support import Server
 
 AXIS = [900.0, 902.0, 904.0, 906.0, 908.0, 910.0, 912.0]
@@ -33,6 +36,19 @@ FITS = {
     "sparse_pca": ("sparse_pca", "~ nir", {"params": {"components": 2, "nonzero": 3}}),
     "pcr": ("pcr", "y ~ snv(nir)", {"params": {"components": 2}}),
     "pls": ("pls", "y ~ savgol(nir, 5)", {"folds": 3, "groups": "patient"}),
+    "declared": ("ols", PLAIN, {"contract": {"dose": {"unit": "mg", "maximum": 50}}, "validate": "cv", "resamples": 3}),
+    "gam": ("gam", "y ~ s(age, k=4, by=sex) + sex + te(dose, visits, k=3)", {}),
+    "mixed": ("mixed", "y ~ age + (1 | patient)", {}),
+    "lda": ("lda", "site ~ nir", {"params": {"shrinkage": 0.1}}),
+    "qda": ("qda", CLASSES, {}),
+    "fda": ("fda", "site ~ poly(age, 2) + dose", {}),
+    "centroids": ("shrunken_centroids", "ill ~ nir", {"params": {"threshold": 0.5}}),
+    "knn": ("knn", PLAIN, {"params": {"k": 5}}),
+    "svm": ("svm", CLASSES, {"params": {"probability": True}}),
+    "kernel_smoother": ("kernel_smoother", "y ~ age", {"params": {"bandwidth": 8}}),
+    "local_polynomial": ("local_polynomial", "y ~ age", {"params": {"span": 0.8}}),
+    "smoothing_spline": ("smoothing_spline", "y ~ age", {"params": {"df": 4}}),
+    "kernel_density": ("kernel_density", "ill ~ age", {}),
 }
 
 
@@ -72,6 +88,23 @@ def fill(client):
     client.promote("history@3", alias="staging")
     client.delete_version("history@4")
 
+    criteria = ["auc >= 0.8", "brier.upper <= live + 0.01"]
+    client.set_gate("gated", client.upload("held-out", on_axis(draw(60, seed=2))), criteria, costs={True: {False: 3}})
+    for formula in ("ill ~ sex", CLASSES):
+        with contextlib.suppress(BetahatError):
+            client.promote(client.fit("gated", "glm", cohort, formula, params=BINOMIAL).ref)
+    assert [one.passed for one in client.evidence("gated")] == [True, False]
+
+
+def make_tokens(store):
+    """Through the library, because the command would record this machine's name."""
+    with contextlib.closing(Database.for_reading(store)) as database, database.writing() as connection:
+        author = Author("tests/stores/write.py", "", "")
+        secrets = {role: tokens.create(connection, role, [role], [], author) for role in ("admin", "fit", "predict")}
+        secrets["ward"] = tokens.create(connection, "ward", ["fit"], ["ols"], author)
+        tokens.revoke(connection, "predict", author)
+    return secrets
+
 
 def answers(client):
     rows, versions = draw(4, seed=1), {}
@@ -93,15 +126,22 @@ def answers(client):
         "aliases": {model.name: model.aliases for model in client.models()},
         "datasets": {one.name: one.digest for one in client.datasets()},
         "audit": [[entry.action, entry.subject, entry.reason] for entry in client.audit()],
+        "head": client.verify_audit().head,
+        "gates": {
+            "gated": {
+                "gate": vars(client.gate("gated")),
+                "evidence": [[one.ref, one.passed, one.stats] for one in client.evidence("gated")],
+            }
+        },
     }
 
 
 def main(name):
     with tempfile.TemporaryDirectory() as folder:
-        server = Server(Path(folder), PYTHONPATH=os.environ["PYTHONPATH"])
+        server = Server(Path(folder), PYTHONPATH="")
         try:
             fill(server.client)
-            expected = answers(server.client)
+            expected = {"tokens": make_tokens(server.store)} | answers(server.client)
         finally:
             server.stop()
         content = (server.store / "registry.sqlite").read_bytes()

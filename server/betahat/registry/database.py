@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import logging
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from alembic import command, config, util
 from sqlalchemy import URL, Connection, create_engine, event, exc
 
+from betahat import logs
 from betahat.errors import Refusal
 
 FILE_NAME = "registry.sqlite"
@@ -42,7 +44,9 @@ class Database:
                 "STORE_UNAVAILABLE", f"{directory} cannot be a store: {error.strerror}", "UNAVAILABLE"
             ) from None
         database._migrate()
-        database.scrub()
+        # A full disk must not keep a restarted server from predicting.
+        with contextlib.suppress(Refusal):
+            database.scrub()
         return database
 
     @classmethod
@@ -61,8 +65,17 @@ class Database:
 
     def scrub(self) -> None:
         """Empties the write-ahead log, which still holds whatever was deleted."""
-        with self._transaction("PRAGMA wal_checkpoint(TRUNCATE)"):
-            pass
+        with contextlib.suppress(exc.OperationalError), self._engine.connect() as connection:
+            is_held_up = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+            if not is_held_up:
+                return
+        logs.event("scrub_failed", logging.ERROR)
+        raise Refusal(
+            "NOT_YET_ERASED",
+            "it is deleted, but a full disk or a long backup keeps its bytes in the store's log until the next "
+            "deletion or start-up",
+            "UNAVAILABLE",
+        )
 
     def copy_to(self, file: Path) -> None:
         """One moment's contents, into an empty file. It holds up no writer."""
