@@ -4,12 +4,14 @@ import base64
 import functools
 import hashlib
 from importlib import resources
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jinja2
 from markupsafe import Markup, escape
 
 from betahat.display import chart, inputs, svg, words
+
+if TYPE_CHECKING:
+    import jinja2
 
 STYLE = resources.files("betahat.display").joinpath("templates/style.css").read_text("utf-8")
 _STYLE_DIGEST = base64.b64encode(hashlib.sha256(STYLE.encode()).digest()).decode()
@@ -22,7 +24,9 @@ def render(template: str, package: str = "betahat.display", /, **values: Any) ->
 
 
 @functools.cache
-def _environment(package: str) -> jinja2.Environment:
+def _environment(package: str) -> "jinja2.Environment":
+    import jinja2  # on the first page, so that the server starts no later for it
+
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader("betahat.display")]),
         autoescape=True,
