@@ -9,17 +9,16 @@ import numpy as np
 from betahat.numerics.families import Family, NegativeBinomial
 from betahat.numerics.irls import PenalizedProblem
 from betahat.numerics.scoring import maximize
-from betahat.plugin import Matrix, Training, Vector
+from betahat.plugin import Training, Vector
 from betahat_plugins.additive.criteria import Criterion, Jet, Reml
 from betahat_plugins.additive.design import AdditiveDesign
+from betahat_plugins.additive.region import Region
 from betahat_plugins.additive.separation import check_separation
 from betahat_plugins.linear.estimation import check_edges, estimate_from, not_converged, valid_start
 
 _USUAL_ROUNDS, _ROUNDS, _RESTARTS, _SCORING_STEPS, _NEWTON_STEPS = 3, 200, 2, 200, 50
 # In units of log-likelihood.
 _TOLERANCE = 1e-8
-# How far a log smoothing parameter may go beyond the one at which it begins, or ceases, to matter.
-_MARGIN = 25.0
 _LONGEST_STEP = 5.0
 
 
@@ -33,64 +32,49 @@ def choose_smoothness(
     if isinstance(family, NegativeBinomial):
         family = NegativeBinomial(family.link, 1.0)
     offset = np.zeros(len(y)) if training.offset is None else training.offset
-    lowest, logs, highest = _ranges(design, family, y, training.weights)
+    begins, logs, ceases = _ranges(design, family, y, training.weights)
     problem = PenalizedProblem(design, family, y, training.weights, offset, penalty=np.exp(logs) @ design.penalties)
     free = design.free_training
     first = estimate_from(free, design.basis, valid_start(free, problem), "use `glm` with the parameter `firth`")
-    now, radius, restarts, converged = kind(design, logs, first.point), np.inf, 0, False
-    missed = np.zeros((len(logs), len(logs)))
+    now, region, restarts, converged = kind(design, logs, first.point), Region(begins, ceases), 0, False
     for rounds in range(1, _ROUNDS + 1):
         training.progress(f"smoothing, round {rounds}", None)
-        box = np.maximum(lowest, now.logs - radius), np.minimum(highest, now.logs + radius)
-        logs, gain = _minimize(functools.partial(_stand_in, now, missed), now.logs, *box)
-        family, theta_gain, theta_move = _next_theta(now, radius)
+        logs, gain = _minimize(functools.partial(region.stand_in, now), now.logs, *region.box(now.logs))
+        family, theta_gain, theta_move = _next_theta(now, region.radius)
         gain += theta_gain
         if gain <= _TOLERANCE + (rounds > 1) * now.blur:
-            if converged := (radius == np.inf and not missed.any()) or restarts == _RESTARTS:
+            if converged := region.is_fresh or restarts == _RESTARTS:
                 break
             # One parameter may have shrunk the region while another still had far to go.
-            radius, restarts, missed = np.inf, restarts + 1, 0 * missed
+            region.reset()
+            restarts += 1
             continue
         trial = _refit(now, dataclasses.replace(problem, family=family, penalty=np.exp(logs) @ design.penalties), logs)
         gained = now.value - trial.value + now.noise if trial else np.nan
-        length = max(np.abs(logs - now.logs).max(initial=0), theta_move)
-        radius = max(radius, 2 * length) if gained > gain / 4 else length / 4
-        if trial and rounds > _USUAL_ROUNDS:
-            missed = _learn_curvature(now, missed, trial) if gain < 1 else 0 * missed
+        length = np.abs(region.step(now.logs, logs)).max(initial=theta_move)
+        region.radius = max(region.radius, 2 * length) if gained > gain / 4 else length / 4
+        if trial and rounds > _USUAL_ROUNDS and gain < 1:
+            region.learn(now, trial)
         if trial and gained > 0:
             now = trial
             if rounds > _USUAL_ROUNDS and now.is_collapsing:
                 break
     check_edges(free, design.basis, now.point)
-    check_separation(training, design, now.point, unbounded=not converged or bool(np.any(now.logs <= lowest)))
+    check_separation(training, design, now.point, unbounded=not converged or bool(np.any(now.logs <= region.lowest)))
     if not converged:
         raise not_converged(training, "try another `family`, `link` or `method`, a smaller `k` or fewer terms")
     return now, rounds
 
 
 def _ranges(design: AdditiveDesign, family: Family, y: Vector, weights: Vector) -> tuple[Vector, Vector, Vector]:
-    """The lowest, first and highest log smoothing parameters. The first shrinks about half of a smooth's curves."""
+    """The log smoothing parameters that halve the roughest, the middle and the smoothest of a smooth's curves."""
     information = family.working(y, family.link.predictor(family.first_guess(y, weights)), weights).information
     squares = np.diag(design.gram(information))
     ranges = np.zeros((3, len(design.penalties)))
     for place, penalty in enumerate(design.penalties):
         if (used := (penalty > 0) & (squares > 0)).any():
             ranges[:, place] = np.quantile(np.log(squares[used]) - np.log(penalty[used]), [0, 0.5, 1])
-    return ranges[0] - _MARGIN, ranges[1], ranges[2] + _MARGIN
-
-
-def _stand_in(now: Criterion, missed: Matrix, logs: Vector) -> Jet:
-    pull = missed @ (logs - now.logs)
-    return now.nearby(logs).plus(Jet(float(pull @ (logs - now.logs)) / 2, pull, missed))
-
-
-def _learn_curvature(now: Criterion, missed: Matrix, trial: Criterion) -> Matrix:
-    """A symmetric rank-one update of the curvature that the stand-in misses, which can be much in a small sample."""
-    step = trial.logs - now.logs
-    error = trial.nearby(trial.logs).gradient - _stand_in(now, missed, trial.logs).gradient
-    if not abs(error @ step) > 1e-3 * np.linalg.norm(error) * np.linalg.norm(step):
-        return missed
-    return np.asarray(missed + np.outer(error, error) / (error @ step))
+    return ranges[0], ranges[1], ranges[2]
 
 
 def _refit(now: Criterion, problem: PenalizedProblem, logs: Vector) -> Criterion | None:
