@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-browser screenshot lint proto benchmark benchmark-paths pins clean
+.PHONY: demo test test-browser test-clients test-interop screenshot lint lint-clients proto
+.PHONY: benchmark benchmark-paths pins clean
 
 demo: .venv/.run
 	$(BIN)/betahat demo
@@ -22,8 +23,67 @@ lint: .venv/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-proto: .cache/generator/.installed
-	proto/generate.sh .cache/generator
+# Regenerates every committed stub. It needs Go.
+proto: .cache/generator/.installed .cache/go-generators/.installed
+	PATH="$(CURDIR)/.cache/generator/bin:$(CURDIR)/.cache/go-generators:$$PATH" proto/generate.sh
+
+.cache/go-generators/.installed: requirements/go-generators.txt
+	GOBIN="$(CURDIR)/$(@D)" xargs -n 1 go install <$<
+	@touch $@
+
+# The clients in other languages. .ci/install-packages lists what they need.
+LANGUAGES := cpp java go typescript
+MAVEN := mvn --batch-mode --quiet --file clients/java
+NPM := npm --silent --prefix clients/typescript
+.PHONY: $(LANGUAGES:%=build-%) $(LANGUAGES:%=lint-%)
+
+test-clients: .venv/.test $(LANGUAGES:%=build-%)
+	$(NPM) test
+	go -C clients/go test .
+	$(MAVEN) surefire:test
+	$(BIN)/pytest clients/conformance
+
+lint-clients: $(LANGUAGES:%=lint-%)
+	$(NPM) exec --no -- buf lint proto
+
+build-cpp:
+	cmake -S clients/cpp -B clients/cpp/build -G "Unix Makefiles" --log-level=WARNING -DBETAHAT_CONFORMANCE=ON \
+		-DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_CXX_EXTENSIONS=OFF -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
+	$(MAKE) --no-print-directory -C clients/cpp/build
+
+lint-cpp: build-cpp
+	cd clients/cpp && clang-format --dry-run --Werror include/betahat/* src/* examples/* test/*
+	cd clients/cpp && clang-tidy --quiet -p build build/CMakeFiles/betahat.dir/Unity/*.cxx examples/*
+
+build-java:
+	$(MAVEN) test-compile dependency:build-classpath
+
+lint-java: build-java
+	$(MAVEN) spotless:check checkstyle:check
+
+build-go:
+	go -C clients/go build -o build/ ./...
+
+lint-go: build-go
+	! gofmt -l clients/go | grep .
+	go -C clients/go vet ./...
+	go -C clients/go run honnef.co/go/tools/cmd/staticcheck@v0.8.2 ./...
+
+build-typescript: clients/typescript/node_modules/.package-lock.json
+	$(NPM) run build
+
+lint-typescript: build-typescript
+	$(NPM) run lint
+
+clients/typescript/node_modules/.package-lock.json: clients/typescript/package-lock.json
+	$(NPM) ci
+
+# Stock clients and the docs' shell commands, against a real server. It needs curl and micromamba.
+test-interop: .venv/.test .cache/mlserver/.installed .cache/triton/.installed .cache/grpcurl/bin/grpcurl
+	$(BIN)/pytest tests_interop
+
+.cache/grpcurl/bin/grpcurl:
+	micromamba create --yes --prefix $(CURDIR)/.cache/grpcurl --channel conda-forge grpcurl
 
 benchmark: .venv/.test .cache/mlserver/.installed .cache/fitters/.installed
 	$(BIN)/python benchmarks/predict.py

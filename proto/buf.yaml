@@ -7,3 +7,6 @@ lint:
     - COMMENT_MESSAGE
     - COMMENT_RPC
     - COMMENT_SERVICE
+  # The Open Inference Protocol's names are not ours to choose.
+  ignore:
+    - inference
