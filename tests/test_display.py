@@ -74,6 +74,8 @@ def test_a_long_spectrum_is_drawn_along_its_axis_with_every_peak(client, name):
     ("estimator", "formula", "params"),
     [
         ("ols", "sbp ~ age + dose", {}),
+        ("ols", "sbp ~ stamp + dose", {}),
+        ("svm", "sbp ~ age + dose", {"kernel": "linear"}),
         ("pls", "sbp ~ age + dose", {"components": 1}),
         ("ridge", "ill ~ age + dose", {"family": "binomial", "penalty": 0.1}),
         ("glm", "ill ~ age + dose", {"family": "binomial", "link": "probit"}),
@@ -83,8 +85,8 @@ def test_a_long_spectrum_is_drawn_along_its_axis_with_every_peak(client, name):
     ],
 )
 def test_the_equation_as_printed_gives_the_prediction(client, trial, name, estimator, formula, params):
-    version = client.fit(name, estimator, trial, formula, params=params)
-    found, row = equation(version), {"age": 50.0, "dose": 4.0, "w": 2.0}
+    version = client.fit(name, estimator, trial | {"stamp": 1e9 + trial["age"]}, formula, params=params)
+    found, row = equation(version), {"age": 50.0, "stamp": 1e9 + 50, "dose": 4.0, "w": 2.0}
     values = row | {"": 1.0, "the formula's offset": row["w"]}
     (terms,) = found.sums.values()
     total = sum(float(f"{one.sign}{one.size or 1}".replace("−", "-")) * values[one.name] for one in terms)

@@ -1,5 +1,6 @@
 """What the model card says of a version. The console's page for a version is the same card."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -40,7 +41,11 @@ class Card:
 
     @property
     def test_charts(self) -> list[Chart]:
-        return plots.charts(self.test, plots.PERFORMANCE) if self.test else []
+        if not self.test:
+            return []
+        # As a version, so that the axes get its units.
+        tested = dataclasses.replace(self.version, stats=self.test.stats, tables=self.test.tables)
+        return plots.charts(tested, plots.PERFORMANCE)
 
     @property
     def test_grid(self) -> tables.Grid | None:

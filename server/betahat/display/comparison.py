@@ -1,18 +1,19 @@
 """Two versions, side by side."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from betahat.display import inputs, words
 from betahat.display.card import Card
 from betahat.display.chart import overlays
 from betahat.display.plots.source import Source
+from betahat_client import Input
 
-Row = tuple[str, str, str]
+T = TypeVar("T")
 
 
 class Pairs(NamedTuple):
-    rows: list[Row]
+    rows: list[tuple[str, ...]]  # a name, and its text on each side
     left_out: str
 
 
@@ -24,7 +25,7 @@ class Comparison:
         self.facts, self.performance = self._pairs(_facts).rows, self._pairs(_performance).rows
         test_sets = {card.test and card.test.gate.dataset_digest for card in self.cards}
         self.tested = self._pairs(_tested).rows if len(test_sets) == 1 else []
-        self.inputs, self.coefficients = self._pairs(_inputs), self._pairs(_coefficients)
+        self.inputs, self.coefficients = self._pairs(_inputs, _seen), self._pairs(_coefficients, words.number)
         self.performance_charts = overlays(first.performance_charts, second.performance_charts, self.labels)
         self.model_charts = overlays(first.model_charts, second.model_charts, self.labels)
 
@@ -38,15 +39,16 @@ class Comparison:
             found.append("They were fitted and judged on different rows, which alone can make their figures differ.")
         return found
 
-    def _pairs(self, read: Callable[[Card], Mapping[str, str]]) -> Pairs:
+    def _pairs(self, read: Callable[[Card], Mapping[str, T]], show: Callable[[T], str] = str) -> Pairs:
+        """Of a long list, only some of those that differ."""
         first, second = map(read, self.cards)
-        rows = [(name, first.get(name, words.NOTHING), second.get(name, words.NOTHING)) for name in {**first, **second}]
-        if words.rows_shown(len(rows)) == len(rows):
-            return Pairs(rows, "")
-        changed = [row for row in rows if row[1] != row[2]]
-        said = f"{len(changed):,} of {len(rows):,} differ."
-        shown = changed[: words.rows_shown(len(changed))]
-        return Pairs(shown, said + f" These are the first {len(shown)}." * (len(shown) < len(changed)))
+        names, said = list({**first, **second}), ""
+        if words.rows_shown(len(names)) < len(names):
+            changed = [name for name in names if first.get(name) != second.get(name)]
+            said, names = f"{len(changed):,} of {len(names):,} differ.", changed[: words.rows_shown(len(changed))]
+            said += f" These are the first {len(names)}." * (len(names) < len(changed))
+        cells = ([show(side[name]) if name in side else words.NOTHING for name in names] for side in (first, second))
+        return Pairs(list(zip(names, *cells, strict=True)), said)
 
 
 def _facts(card: Card) -> dict[str, str]:
@@ -74,10 +76,14 @@ def _tested(card: Card) -> dict[str, str]:
     }
 
 
-def _inputs(card: Card) -> dict[str, str]:
-    return {one.name: f"{inputs.seen(one)} {one.unit or ''}" for one in card.version.inputs}
+def _inputs(card: Card) -> dict[str, Input]:
+    return {one.name: one for one in card.version.inputs}
 
 
-def _coefficients(card: Card) -> dict[str, str]:
+def _seen(one: Input) -> str:
+    return f"{inputs.seen(one)} {one.unit or ''}"
+
+
+def _coefficients(card: Card) -> dict[str, float]:
     table = Source(card.version).terms("coefficients", "estimate")
-    return dict(zip(table["term"], map(words.number, table["estimate"].tolist()), strict=True)) if table else {}
+    return dict(zip(table["term"], table["estimate"].tolist(), strict=True)) if table else {}

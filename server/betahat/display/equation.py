@@ -1,5 +1,6 @@
 """A model's equation, read from its table `coefficients`."""
 
+import math
 import re
 from typing import NamedTuple
 
@@ -46,10 +47,8 @@ def equation(version: Version) -> Equation | None:
         return None
     outcome = f"P({version.response} = {version.event})" if version.event else version.response or "prediction"
     link = _link(version)
-    if by_class:
-        mean = "The label is the class with the highest η."
-        if version.params.get("family") == "multinomial":
-            mean = "P(class) = exp(η[class]) / Σ exp(η), where a class that is not listed has η = 0."
+    if by_class and version.params.get("family") == "multinomial":
+        mean = "P(class) = exp(η[class]) / Σ exp(η), where a class that is not listed has η = 0."
     elif link in _MEANS:
         mean = f"{outcome} = {_MEANS[link]}"
     elif link == "identity" and (not version.classes or "family" in version.params):
@@ -57,13 +56,21 @@ def equation(version: Version) -> Equation | None:
     else:
         mean = "The prediction follows from η as the method defines."
     sums: dict[str, list[Term]] = {}
+    digits = _digits(version)
     for row in used:
         name, value = table["term"][row], table["estimate"][row]
         left = f"η[{table['class'][row]}]" if by_class else "η" if mean else outcome
-        term = Term("−" if value < 0 else "+", words.exact(abs(value)), "" if name == INTERCEPT else name)
+        term = Term("−" if value < 0 else "+", words.exact(abs(value), digits), "" if name == INTERCEPT else name)
         sums.setdefault(left, []).append(term)
     others = [Term("+", "", name) for name in _other_terms(version, source)]
     return Equation({left: terms + others for left, terms in sums.items()}, mean)
+
+
+def _digits(version: Version) -> int:
+    """The terms of an input far from zero nearly cancel, so rounding them would change the sum."""
+    ends = [(one.minimum, one.maximum) for one in version.inputs if one.minimum is not None and one.maximum is not None]
+    furthest = max((abs(low) / (high - low) for low, high in ends if high > low), default=0)
+    return min(6 + 2 * int(math.log10(max(furthest, 1))), 17)
 
 
 def _link(version: Version) -> str:

@@ -24,8 +24,8 @@ _SPELLINGS = {
 
 
 def calls(ref: str, row: Mapping[str, Any], interval: str | None, origin: str) -> dict[str, str]:
-    """By language. Nobody would write a very wide row out, so that gets none."""
-    if len(row) > _MOST_COLUMNS:
+    """By language. A row that is too wide to write out gets none, nor does one with JSON's other kinds of value."""
+    if len(row) > _MOST_COLUMNS or any(type(value) not in (str, int, float, list) for value in row.values()):
         return {}
     languages = {"Python": _python, "TypeScript": _typescript, "Go": _go, "Java": _java, "C++": _cpp}
     found = {name: textwrap.dedent(write(ref, interval)).strip() for name, write in languages.items()}

@@ -31,6 +31,8 @@ _HEADERS = (
 # These are logged and counted as the API's own calls are. The others are only if they fail.
 _ACTIONS = ("Predict", "Promote", "Rollback")
 _MOST_FIELDS = 200
+# A page of a list is made on the event loop, so a short one holds no prediction up.
+_AT_A_TIME = 200
 
 
 class Site(NamedTuple):
@@ -95,7 +97,7 @@ class Visit:
         """All the pages of a list."""
         found: list[Any] = []
         while True:
-            page = await self.call(operation, page_size=limits.PAGE_SIZE, **fields)
+            page = await self.call(operation, page_size=_AT_A_TIME, **fields)
             found += getattr(page, items)
             if not page.next_page_token:
                 return found
