@@ -50,6 +50,11 @@ def some_rows(rows: int, wanted: int) -> slice | Indices:
     return ((np.arange(wanted) + np.random.default_rng(0).random(wanted)) * (rows / wanted)).astype(np.intp)
 
 
+def long_run(rows: int, width: int) -> int:
+    """An `at_least` for blocks that are centred or scaled: NumPy does that at half speed on under 4,096 rows."""
+    return max(512, min(4096, rows // _STRIPES, 16 * _BLOCK_CELLS // max(width, 1)))
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from betahat.numerics.arrays import EPSILON, Indices, Matrix, Vector
-from betahat.numerics.blocks import map_blocks, some_rows, sum_blocks
+from betahat.numerics.blocks import long_run, map_blocks, some_rows, sum_blocks
 
 ALIAS_TOLERANCE = 1e-9
 # Cross-products square the condition number. Up to here they keep ten digits.
@@ -33,6 +33,10 @@ class DenseDesign:
     def size(self) -> int:
         return len(self.centre) + self.intercept
 
+    @property
+    def _run(self) -> int:
+        return long_run(self.rows, self.size)
+
     def block(self, rows: slice | Indices, scale: Vector | None = None) -> Matrix:
         """A copy of some rows of X, each multiplied by its `scale`."""
         source = self.matrix[rows]
@@ -49,7 +53,8 @@ class DenseDesign:
     def times(self, coefficients: Vector) -> Vector:
         """Xb."""
         if self.far:
-            return np.concatenate(map_blocks(lambda rows: self.block(rows) @ coefficients, self.rows, self.size))
+            parts = map_blocks(lambda rows: self.block(rows) @ coefficients, self.rows, self.size, self._run)
+            return np.concatenate(parts)
         slopes = coefficients[self.intercept :]
         constant = coefficients[: self.intercept].sum() - self.centre @ slopes
         return np.concatenate(map_blocks(lambda rows: self.matrix[rows] @ slopes + constant, self.rows, 4))
@@ -57,7 +62,7 @@ class DenseDesign:
     def project(self, values: Vector) -> Vector:
         """X'v."""
         if self.far:
-            return sum_blocks(lambda rows: values[rows] @ self.block(rows), self.rows, self.size)
+            return sum_blocks(lambda rows: values[rows] @ self.block(rows), self.rows, self.size, self._run)
         total = values.sum()
         products = sum_blocks(lambda rows: values[rows] @ self.matrix[rows], self.rows, 4) - total * self.centre
         return np.concatenate([[total], products]) if self.intercept else products
@@ -70,7 +75,7 @@ class DenseDesign:
             block = self.block(rows, scale)
             return block.T @ block
 
-        return sum_blocks(product, self.rows, self.size, at_least=512)
+        return sum_blocks(product, self.rows, self.size, self._run)
 
     def factor(self, weights: Vector | None) -> Matrix:
         """An upper triangle R with R'R = X'WX."""
@@ -92,7 +97,7 @@ class DenseDesign:
             turned = root.T @ self.block(rows).T
             return np.asarray(np.einsum("ij,ij->j", turned, turned))
 
-        return np.concatenate(map_blocks(norms, self.rows, self.size, at_least=512))
+        return np.concatenate(map_blocks(norms, self.rows, self.size, self._run))
 
 
 def _safe_cholesky(gram: Matrix) -> Matrix | None:
