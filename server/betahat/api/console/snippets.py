@@ -13,7 +13,7 @@ _SPELLINGS = {
     "Python": ("{}: {}", "[{}]", "[{}]", "[[{}]]"),
     "TypeScript": ("{}: {}", "[{}]", "[{}]", "[[{}]]"),
     "Go": ("{}: {}", "[]string{{{}}}", "[]float64{{{}}}", "[][]float64{{{{{}}}}}"),
-    "Java": ("Map.entry({}, {})", "List.of({})", "List.of({})", "new Block(new double[][] {{{{{}}}}}, null)"),
+    "Java": ("Map.entry({}, {})", "List.of({})", "List.of({})", "new double[][] {{{{{}}}}}"),
     "C++": (
         "{{{}, {}}}",
         "betahat::Texts{{{}}}",
