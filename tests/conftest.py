@@ -11,6 +11,23 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="Start a PostgreSQL, and keep the servers' stores in it.")
+
+
+def pytest_configure(config):
+    if config.getoption("--postgres", False):
+        from postgres import Postgres
+
+        Server.postgres = Postgres()
+        config.add_cleanup(Server.postgres.close)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    return Server.postgres or pytest.skip("it needs --postgres")
+
+
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """Shared by every test that neither stops it nor needs other settings."""

@@ -27,10 +27,19 @@ def environment(**extra):
     return inherited | {"PYTHONPATH": str(PLUGINS)} | extra
 
 
+def store_in(folder):
+    """With `pytest --postgres`, a database stands in for the folder's store."""
+    return Server.postgres.store_for(folder) if Server.postgres else folder / "store"
+
+
 class Server:
-    def __init__(self, folder, *flags, port=0, **variables):
-        self.store, self._log = folder / "store", folder / "server.log"
-        command = [BETAHAT, "serve", "--store", self.store, "--port", str(port), "--http-port", "0", *flags]
+    postgres = None
+
+    def __init__(self, folder, *flags, port=0, store=None, **variables):
+        """An empty `store` leaves it to the variables."""
+        self.store, self._log = store_in(folder) if store is None else store, folder / "server.log"
+        command = [BETAHAT, "serve", "--port", str(port), "--http-port", "0", *flags]
+        command += ["--store", self.store] * bool(self.store)
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, stderr=log, env=environment(**variables))
         wait_until(lambda: self.events("ready") or self.process.poll() is not None)
@@ -60,6 +69,8 @@ class Server:
         return psutil.Process(self.process.pid).children()
 
     def stored_bytes(self):
+        if isinstance(self.store, str):
+            return self.postgres.contents(self.store)
         return b"".join(file.read_bytes() for file in self.store.iterdir())
 
     def stop(self):

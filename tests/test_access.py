@@ -14,10 +14,11 @@ from betahat.api.http.routes import ROUTES
 from betahat.registry import tokens
 from betahat.registry.audit import Author
 from betahat.registry.database import Database
+from betahat.registry.location import location_of
 from betahat_client import BetahatError, Client, Tls
 from betahat_wire.inference import inference_pb2
 from betahat_wire.v1 import prediction_pb2, registry_pb2, training_pb2
-from support import LINE, ROOT, Server, refused, run, wait_until
+from support import LINE, ROOT, Server, refused, run, store_in, wait_until
 
 ROLES = ("predict", "fit", "promote", "monitor", "admin")
 DENIED = {"code": "PERMISSION_DENIED"}
@@ -52,7 +53,7 @@ def documented_roles():
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("guarded")
-    database = Database.for_serving(folder / "store")
+    database = Database.for_serving(location_of(str(store_in(folder))))
     with database.writing() as connection:
         author = Author("test", "", "")
         secrets = {role: tokens.create(connection, role, [role], [], author) for role in ROLES}

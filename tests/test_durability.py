@@ -78,6 +78,7 @@ def test_one_flipped_bit_gets_that_version_refused_while_the_others_serve(start)
     assert failed == {"arrays@2", "manifest@2", "digest@2", "digest@live", "alias@live", "rows"}
     server = start()
     client = server.client
+    wait_until(lambda: len(server.events("version_refused")) == 3)  # as they are loaded ahead
     for name in ("arrays", "manifest", "digest"):
         with refused("VERSION_DAMAGED", f"{name}@2", code="DATA_LOSS"):
             client.predict(name, {"x": [2]})
@@ -87,7 +88,7 @@ def test_one_flipped_bit_gets_that_version_refused_while_the_others_serve(start)
     with refused("DATASET_DAMAGED", code="DATA_LOSS"):
         client.fit("new", "ols", dataset, "y ~ x")
     assert client.predict("sound", {"x": [2]})["mean"] == expected
-    assert server.metric("betahat_version_load_failures_total", reason="VERSION_DAMAGED") == 3
+    assert server.metric("betahat_version_load_failures_total", reason="VERSION_DAMAGED") == 6
 
     client.rollback("arrays")
     client.promote("manifest@1")

@@ -3,7 +3,8 @@ import socket
 import numpy as np
 import pytest
 
-from support import LINE, refused, run
+from support import LINE, refused, run, wait_until
+from web import Web
 
 
 def test_metrics_count_calls_rows_and_fits(server, name):
@@ -43,6 +44,37 @@ def test_the_log_has_request_ids_and_no_values(server, name):
     assert (call["method"], call["code"], call["reason"]) == ("Predict", "INVALID_ARGUMENT", "UNSEEN_LEVEL")
     (ended,) = [event for event in server.events("fit_ended") if event["ref"] == version.ref]
     assert ended["request_id"] == server.client.audit(name)[0].request_id
+
+
+@pytest.mark.parametrize(
+    ("form", "is_valid"),
+    [
+        ("00-{}-{}-01", True),
+        ("07-{}-{}-00-more", True),
+        ("00-{}-{}-01-more", False),
+        ("ff-{}-{}-01", False),
+        ("00-{}-0000000000000000-01", False),
+        ("00-{}-{}-private", False),
+    ],
+)
+def test_a_valid_trace_context_reaches_the_log(server, channel, name, form, is_valid):
+    ids = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+    headers = {"traceparent": form.format(*ids), "x-request-id": name}
+    channel.unary_unary("/betahat.v1.PredictionService/Predict").future(b"", metadata=[*headers.items()]).exception()
+    fit = {"estimator": "ols", "formula": "y ~ x", "rows": LINE}
+    Web(server).send("POST", f"/v1/models/{name}/fit", fit, headers)
+    events = [one for one in server.events("call") + server.events("fit_ended") if one["request_id"] == name]
+    assert [(one.get("trace_id"), one.get("span_id")) for one in events] == [ids if is_valid else (None, None)] * 3
+
+
+def test_live_versions_are_loaded_before_anyone_asks(start):
+    server = start()
+    for number in range(3):
+        server.client.fit("m", "ols", LINE, "y ~ x", promote=number == 1)
+    server.stop()
+    server = start()
+    wait_until(lambda: server.metric("betahat_cache_entries", cache="model") == 1)
+    assert (server.client.predict("m", LINE).ref, server.metric("betahat_cache_misses_total")) == ("m@2", 1)
 
 
 def test_the_model_cache_is_bounded_in_bytes(start):

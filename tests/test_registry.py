@@ -9,8 +9,9 @@ from alembic.migration import MigrationContext
 
 from betahat.registry import schema
 from betahat.registry.database import Database
+from betahat.registry.location import location_of
 from betahat_client import Client
-from support import LINE, refused
+from support import LINE, refused, store_in
 
 PRECONDITION = {"code": "FAILED_PRECONDITION"}
 NOT_FOUND = {"code": "NOT_FOUND"}
@@ -218,8 +219,12 @@ def test_a_hundred_promotions_under_load_fail_no_call_and_serve_no_stale_version
 
 
 def test_the_migrations_build_the_schema(tmp_path):
-    database = Database.for_serving(tmp_path / "store")
+    database = Database.for_serving(location_of(str(store_in(tmp_path))))
     with database.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
     database.close()
+
+
+def test_only_its_owner_can_read_a_stores_file(tmp_path):
+    Database.for_serving(tmp_path / "store").close()
     assert (tmp_path / "store/registry.sqlite").stat().st_mode & 0o077 == 0

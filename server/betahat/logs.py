@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 
 request_id: ContextVar[str] = ContextVar("request_id", default="")
+# The W3C trace that the call in progress belongs to, and the caller's span in it.
+trace: ContextVar[tuple[str, str] | None] = ContextVar("trace", default=None)
 _logger = logging.getLogger("betahat")
 
 
@@ -34,6 +36,8 @@ class _JsonFormatter(logging.Formatter):
         }
         if request_id.get():
             entry["request_id"] = request_id.get()
+        if ids := trace.get():
+            entry["trace_id"], entry["span_id"] = ids
         raised = describe(record.exc_info[1]) if record.exc_info and record.exc_info[1] else {}
         return json.dumps(entry | getattr(record, "fields", {}) | raised, default=str)
 

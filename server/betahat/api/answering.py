@@ -79,7 +79,7 @@ def message_handler(answerer: Answerer, dialect: Dialect) -> Callable[..., Await
     door, meter, answer = answerer.door, answerer.door.meter(operation), answerer.answer
     requests, replies = RequestMoulds(mark), ReplyMoulds(serialize)
 
-    def read_anew(content: bytes, context: RpcContext) -> Awaitable[tuple[Message, Asked, Frame]]:
+    def read_anew(content: bytes, context: RpcContext) -> Awaitable[tuple[Message | None, Asked, Frame]]:
         door.identify(operation, context)
         return read(content)
 

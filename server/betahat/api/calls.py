@@ -24,6 +24,10 @@ from betahat.service.roles import PUBLIC
 M = TypeVar("M", bound=Message)
 
 _REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+# Only a version after 00 may have more fields. Version ff, and an id of zeros, are invalid.
+_TRACEPARENT = re.compile(
+    r"(?:00(?=.{53}$)|(?!00|ff)[0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(?:-.*)?"
+)
 # These ask about the server itself. Only their failures are counted.
 _PROBES = {"Health", "Metrics", "OpenApi", "Reflection", "ServerLive", "ServerReady"}
 _UNLOGGED = {"ModelInfer", "ModelReady", "ModelStreamInfer", "Predict", "PredictStream", *_PROBES}
@@ -60,6 +64,8 @@ def author(context: Context, reason: str = "") -> Author:
 def adopt_request_id(context: Context) -> None:
     sent = _header(context, "x-request-id")
     logs.request_id.set(sent if _REQUEST_ID.fullmatch(sent) else logs.new_id())
+    parent = _TRACEPARENT.fullmatch(_header(context, "traceparent"))
+    logs.trace.set((parent[1], parent[2]) if parent else None)
 
 
 class Meter:

@@ -65,6 +65,7 @@ async def serve(
 
     certificates = Certificates(settings) if settings.tls_cert else None
     service = Service(settings)
+    await service.open()
     tokens = Tokens(service.store) if settings.auth else None
     if tokens is not None and not len(tokens):
         logs.event("no_tokens", logging.WARNING, advice="every call is refused until `betahat token create` makes one")

@@ -14,6 +14,7 @@ from betahat.cli.output import print_json, print_rows
 from betahat.cli.registry import local_time
 from betahat.errors import Refusal
 from betahat.registry import chain
+from betahat.registry.location import location_of
 from betahat.service.names import check_hash
 from betahat_client import AuditCheck, AuditEntry
 from betahat_client.disk import read_file
@@ -26,7 +27,7 @@ def audit(
     name: Annotated[str, typer.Argument(help="Only this model's changes.")] = "",
     export: Annotated[Path | None, typer.Option(help="Write the whole trail to this file, as JSON lines.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Check the server's hash chain.")] = False,
-    store: Annotated[Path | None, typer.Option(help="With --verify: check this directory instead.")] = None,
+    store: Annotated[str | None, typer.Option(help="With --verify: check this store instead.")] = None,
     file: Annotated[Path | None, typer.Option(help="With --verify: check this export instead.")] = None,
     head: Annotated[str | None, typer.Option(help="With --verify: a head noted earlier, which must be there.")] = None,
     address: Address = DEFAULT_ADDRESS,
@@ -55,11 +56,11 @@ def audit(
         print_json(entries) if as_json else print_rows(list(map(_row, entries)), "No changes are recorded.")
 
 
-def _check(store: Path | None, file: Path | None, head: str, address: str) -> AuditCheck:
+def _check(store: str | None, file: Path | None, head: str, address: str) -> AuditCheck:
     if store:
         from betahat.service.verification import verify_trail
 
-        found = verify_trail(store, head)
+        found = verify_trail(location_of(store), head)
     elif file:
         found = chain.check(_exported_entries(read_file(file)), head)
     else:

@@ -1,13 +1,15 @@
-"""The commands that check a store's directory and back it up."""
+"""The commands that check a store, back it up and move it."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from betahat.cli.operating import Store, store_of
+from betahat.cli.operating import Store
 from betahat.cli.options import Json
 from betahat.cli.output import print_json, printable
+from betahat.errors import Refusal
+from betahat.registry.location import location_of
 from betahat.service.settings import Settings
 
 app = typer.Typer()
@@ -18,7 +20,7 @@ def verify(store: Store = str(Settings.store), as_json: Json = False) -> None:
     """Check a store's digests and audit trail, and replay every version's probe rows. It changes nothing."""
     from betahat.service import verification
 
-    findings = list(verification.verify(store_of(store)))
+    findings = list(verification.verify(location_of(store)))
     problems = [finding for finding in findings if finding.problem]
     if as_json:
         print_json([finding._asdict() for finding in findings])
@@ -40,5 +42,22 @@ def backup(
     """Copy a store as it is at one moment, even while a server uses it."""
     from betahat.service.backup import back_up
 
-    back_up(store_of(store), target)
-    print_json({"backup": str(target)}) if as_json else print(printable(f"backed up {store} in {target}"))
+    back_up(location_of(store), target)
+    print_json({"backup": str(target)}) if as_json else print(printable(f"backed up {location_of(store)} in {target}"))
+
+
+@app.command("move-store")
+def move_store(
+    target: Annotated[str, typer.Argument(help="An empty database, as postgresql://USER@HOST/DATABASE.")],
+    store: Store = str(Settings.store),
+    as_json: Json = False,
+) -> None:
+    """Verify a store's directory, copy all of it to PostgreSQL, and read it back. Stop its server first."""
+    from betahat.service.backup import move
+
+    old, new = location_of(store), location_of(target)
+    if not isinstance(old, Path) or isinstance(new, Path):
+        raise Refusal("INVALID_STORE", "this moves a directory to PostgreSQL; `betahat backup` goes the other way")
+    rows = move(old, new)
+    moved = "{versions:,} versions, {datasets:,} data sets, {tokens:,} tokens, {audit:,} audit entries".format(**rows)
+    print_json(rows) if as_json else print(printable(f"moved to {new}: {moved}. Nothing in {old} was deleted."))

@@ -1,5 +1,6 @@
 """The commands that run a server."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,7 +10,7 @@ import typer
 from betahat import logs
 from betahat.api.ports import claim_ports
 from betahat.cli.demo import run_demo
-from betahat.errors import Refusal
+from betahat.registry.location import location_of
 from betahat.service.settings import Settings
 
 app = typer.Typer()
@@ -19,7 +20,7 @@ def _flag(name: str, help: str, **limits: Any) -> Any:
     return typer.Option(f"--{name.replace('_', '-')}", envvar=f"BETAHAT_{name.upper()}", help=help, **limits)
 
 
-Store = Annotated[str, _flag("store", "The store's directory.")]
+Store = Annotated[str, _flag("store", "The store: a directory, or postgresql://USER@HOST/DATABASE.")]
 Port = Annotated[int, _flag("port", "The gRPC port. 0 picks a free one.", min=0, max=65535)]
 HttpPort = Annotated[int, _flag("http_port", "The port of the console, JSON and /metrics.", min=0, max=65535)]
 
@@ -56,23 +57,20 @@ def serve(
     ] = "info",
 ) -> None:
     """Run the server until SIGTERM or Ctrl-C."""
-    flags: dict[str, Any] = locals() | {"store": store_of(store)}
+    flags: dict[str, Any] = locals() | {"store": location_of(store)}
     _serve(Settings(**flags))
 
 
 @app.command()
 def demo(store: Store = "betahat-demo", port: Port = Settings.port, http_port: HttpPort = Settings.http_port) -> None:
     """Run the server, fit a real clinical data set, predict from it, and keep serving."""
-    _serve(Settings(store_of(store), port=port, http_port=http_port, log_level="warning"), run_demo)
-
-
-def store_of(store: str) -> Path:
-    if "://" in store:
-        raise Refusal("INVALID_STORE", "--store takes a directory, not an address")
-    return Path(store)
+    _serve(Settings(location_of(store), port=port, http_port=http_port, log_level="warning"), run_demo)
 
 
 def _serve(settings: Settings, on_ready: Callable[[str, str], None] | None = None) -> None:
+    # They may hold the database's password, which no child process needs.
+    for name in ("BETAHAT_STORE", "PGPASSWORD"):
+        os.environ.pop(name, None)
     with claim_ports(settings) as http_socket:
         # The server's imports take most of a second, which the other commands should not pay.
         import uvloop

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from betahat.cli.operating import Store, store_of
+from betahat.cli.operating import Store
 from betahat.cli.options import Json, Reason
 from betahat.cli.output import print_json, print_rows
-from betahat.errors import Refusal
+from betahat.registry.location import location_of
 from betahat.service.names import check_name
 from betahat.service.roles import Role
 from betahat.service.settings import Settings
@@ -44,7 +44,7 @@ def create(
     with _writing(store) as connection:
         secret = tokens.create(connection, name, role, model or (), _author(reason))
     print(secret)
-    print(f"Keep it safe. A server on {store} asks for tokens only with --auth.", file=sys.stderr)
+    print(f"Keep it safe. A server on {location_of(store)} asks for tokens only with --auth.", file=sys.stderr)
 
 
 @app.command()
@@ -84,13 +84,7 @@ def list_(store: Store = str(Settings.store), as_json: Json = False) -> None:
 def _writing(store: str) -> Iterator["Connection"]:
     from betahat.registry.database import Database
 
-    try:
-        database = Database.for_serving(store_of(store))
-    except Refusal as refusal:
-        if refusal.reason != "STORE_IN_USE":
-            raise
-        database = Database.for_reading(store_of(store))
-    with contextlib.closing(database), database.writing() as connection:
+    with contextlib.closing(Database.for_changing(location_of(store))) as database, database.writing() as connection:
         yield connection
 
 

@@ -1,122 +1,108 @@
-"""The SQLite file behind a store, and its transactions."""
+"""The database behind a store: opening it, migrating it, and its transactions."""
 
 import contextlib
-import fcntl
-import logging
-import sqlite3
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
-from alembic import command, config, util
-from sqlalchemy import URL, Connection, create_engine, event, exc
+from alembic import command, config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection, exc
 
-from betahat import logs
 from betahat.errors import Refusal
-
-FILE_NAME = "registry.sqlite"
+from betahat.registry.backend import Backend
+from betahat.registry.location import Location
+from betahat.registry.sqlite import FILE_NAME, Sqlite
 
 
 class Database:
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
-        self._held = contextlib.ExitStack()
-        self._engine = create_engine(
-            URL.create("sqlite", database=str(directory / FILE_NAME)),
-            # Transactions are begun by hand: the driver would leave reads and DDL outside them.
-            connect_args={"isolation_level": None, "timeout": 30},
-            hide_parameters=True,
-            max_overflow=-1,
-        )
-        event.listen(self._engine, "connect", _configure)
+    def __init__(self, location: Location) -> None:
+        self.location, self._backend = location, _backend_of(location)
+        self.scrub, self.interrupt, self.close = self._backend.scrub, self._backend.interrupt, self._backend.close
 
     @classmethod
-    def for_serving(cls, directory: Path) -> "Database":
-        """Creates or upgrades the store, and keeps other servers out of it."""
-        database = cls(directory)
-        try:
-            directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            fcntl.flock(database._held.enter_context((directory / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            (directory / FILE_NAME).touch(mode=0o600)
-        except BlockingIOError:
-            raise Refusal("STORE_IN_USE", f"another server is using the store {directory}", "UNAVAILABLE") from None
-        except OSError as error:
-            raise Refusal(
-                "STORE_UNAVAILABLE", f"{directory} cannot be a store: {error.strerror}", "UNAVAILABLE"
-            ) from None
-        database._migrate()
+    def for_serving(cls, location: Location) -> "Database":
+        """Creates or upgrades the store. If it is a directory, other servers are kept out."""
+        database = cls(location)
+        database._backend.claim()
+        if not database.is_current():
+            with database.writing() as connection:
+                command.upgrade(_migrations(connection), "head")
         # A full disk must not keep a restarted server from predicting.
         with contextlib.suppress(Refusal):
             database.scrub()
         return database
 
     @classmethod
-    def for_reading(cls, directory: Path) -> "Database":
+    def for_changing(cls, location: Location) -> "Database":
+        """Works beside a server. Only a store that must first be created or upgraded is opened as a server would."""
+        database = cls(location)
+        if database.is_current():
+            return database
+        database.close()
+        return cls.for_serving(location)
+
+    @classmethod
+    def for_reading(cls, location: Location) -> "Database":
         """Opens a store as it is, whether or not a server is using it."""
-        if not (directory / FILE_NAME).is_file():
-            raise Refusal("NO_STORE", f"there is no store in {directory}", "NOT_FOUND")
-        return cls(directory)
+        database = cls(location)
+        if database.revision() is None:
+            database.close()
+            raise Refusal("NO_STORE", f"there is no store in {location}", "NOT_FOUND")
+        return database
+
+    def revision(self) -> str | None:
+        """Its latest migration, if there is a store."""
+        if isinstance(self.location, Path) and not (self.location / FILE_NAME).is_file():
+            return None
+        with self.reading() as connection:
+            return MigrationContext.configure(connection).get_current_revision()
+
+    def is_current(self) -> bool:
+        """Refuses a store from a newer release."""
+        newest_first = [script.revision for script in ScriptDirectory.from_config(_migrations()).walk_revisions()]
+        if (revision := self.revision()) and revision not in newest_first:
+            message = f"the store {self.location} is from a newer release, with the migration {revision}"
+            raise Refusal("NEWER_FORMAT", message, "FAILED_PRECONDITION")
+        return revision == newest_first[0]
 
     def reading(self) -> contextlib.AbstractContextManager[Connection]:
-        return self._transaction("BEGIN")
+        return self._transaction(self._backend.begin_reading)
 
     def writing(self) -> contextlib.AbstractContextManager[Connection]:
-        """Once the block has ended, its changes survive a crash or a power cut."""
-        return self._transaction("BEGIN IMMEDIATE")
+        """One writer at a time, on any host. Once the block has ended, its changes survive a crash or a power cut."""
+        return self._transaction(self._backend.begin_writing)
 
-    def scrub(self) -> None:
-        """Empties the write-ahead log, which still holds whatever was deleted."""
-        with contextlib.suppress(exc.OperationalError), self._engine.connect() as connection:
-            is_held_up = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
-            if not is_held_up:
-                return
-        logs.event("scrub_failed", logging.ERROR)
-        raise Refusal(
-            "NOT_YET_ERASED",
-            "it is deleted, but a full disk or a long backup keeps its bytes in the store's log until the next "
-            "deletion or start-up",
-            "UNAVAILABLE",
-        )
-
-    def copy_to(self, file: Path) -> None:
-        """One moment's contents, into an empty file. It holds up no writer."""
+    def copy_file_to(self, file: Path) -> None:
+        """One moment's contents of a SQLite store, into an empty file. It holds up no writer."""
         with self._transaction("VACUUM INTO ?", str(file.absolute())):
             pass
-
-    def close(self) -> None:
-        self._engine.dispose()
-        self._held.close()
-
-    def _migrate(self) -> None:
-        settings = config.Config()
-        settings.set_main_option("script_location", "betahat.registry:migrations")
-        with self.writing() as connection:
-            settings.attributes["connection"] = connection
-            try:
-                command.upgrade(settings, "head")
-            except util.CommandError as error:
-                raise Refusal(
-                    "NEWER_FORMAT",
-                    f"the store {self._directory} is from a newer release ({error})",
-                    "FAILED_PRECONDITION",
-                ) from None
 
     @contextlib.contextmanager
     def _transaction(self, opening: str, *values: str) -> Iterator[Connection]:
         try:
-            with self._engine.begin() as connection:
+            with self._backend.engine.begin() as connection:
                 connection.exec_driver_sql(opening, values).close()
                 yield connection
         except exc.DBAPIError as error:
-            name = getattr(error.orig, "sqlite_errorname", "")
-            if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                raise Refusal("STORE_DAMAGED", f"the store is damaged: {error.orig}", "DATA_LOSS") from None
-            if name == "SQLITE_FULL":
-                raise Refusal("STORE_FULL", "the store's disk is full; nothing changed", "RESOURCE_EXHAUSTED") from None
-            if name.startswith(("SQLITE_IOERR", "SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_READONLY")):
-                raise Refusal("STORE_UNAVAILABLE", f"the store cannot be used: {error.orig}", "UNAVAILABLE") from None
+            if refusal := self._backend.explain(error.orig):
+                raise refusal from None
             raise
 
 
-def _configure(connection: sqlite3.Connection, _: object) -> None:
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
-        connection.execute(f"PRAGMA {pragma}")
+def _backend_of(location: Location) -> Backend:
+    if isinstance(location, Path):
+        return Sqlite(location)
+    if not find_spec("psycopg"):
+        message = "a store in PostgreSQL needs psycopg: install it with pip install 'betahat[postgres]'"
+        raise Refusal("POSTGRES_MISSING", message, "FAILED_PRECONDITION")
+    from betahat.registry.postgres import Postgres
+
+    return Postgres(location)
+
+
+def _migrations(connection: Connection | None = None) -> config.Config:
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", "betahat.registry:migrations")
+    return settings

@@ -50,9 +50,10 @@ def content(connection: Connection, record: DatasetRecord) -> Iterator[bytes]:
     """Fails at the end if the bytes were damaged, so read them all before using any."""
     digest = hashlib.sha256()
     query = dataset_chunks.select().where(dataset_chunks.c.name == record.name).order_by(dataset_chunks.c.start)
-    for row in connection.execute(query):
-        digest.update(row.content)
-        yield row.content
+    with connection.execute(query.execution_options(yield_per=1)) as rows:
+        for row in rows:
+            digest.update(row.content)
+            yield row.content
     if digest.hexdigest() != record.digest:
         raise Refusal(
             "DATASET_DAMAGED",

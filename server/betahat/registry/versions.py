@@ -103,13 +103,11 @@ def delete(connection: Connection, model: str, number: int, author: audit.Author
     audit.record(connection, author, "delete_version", model, record.ref, before=record.digest)
 
 
-def delete_model(connection: Connection, model: str, author: audit.Author) -> list[int]:
-    """Its aliases must be gone already. Returns the numbers of the versions that it had."""
-    numbers = list(connection.scalars(select(versions.c.number).where(versions.c.model == model)))
-    connection.execute(versions.delete().where(versions.c.model == model))
+def delete_model(connection: Connection, model: str, author: audit.Author) -> None:
+    """Its aliases must be gone already."""
+    count = connection.execute(versions.delete().where(versions.c.model == model)).rowcount
     connection.execute(receipts.delete().where(receipts.c.model == model))
-    audit.record(connection, author, "delete_model", model, model, before=f"versions: {len(numbers)}")
-    return numbers
+    audit.record(connection, author, "delete_model", model, model, before=f"versions: {count}")
 
 
 def _is(model: str, number: int) -> tuple[ColumnElement[bool], ...]:

@@ -28,6 +28,10 @@ class ByteCache(Generic[T]):
         metrics.cache_bytes.labels(name).set_function(lambda: self._size)
         metrics.cache_entries.labels(name).set_function(self._entries.__len__)
 
+    @property
+    def is_mostly_full(self) -> bool:
+        return self._size > 0.75 * self._capacity
+
     def peek(self, key: str) -> T | None:
         """Never blocks, so the event loop may call it."""
         try:
@@ -52,7 +56,8 @@ class ByteCache(Generic[T]):
                 self._size += entry.size
             return entry
 
-    def forget(self, key: str) -> None:
+    def forget(self, has_ended: Callable[[str], bool]) -> None:
+        """It blocks."""
         with self._lock:
-            if entry := self._entries.pop(key, None):
-                self._size -= entry.size
+            for key in filter(has_ended, list(self._entries)):
+                self._size -= self._entries.pop(key).size

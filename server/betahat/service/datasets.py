@@ -8,7 +8,9 @@ from betahat.jobs.shared_frame import SharedFrame
 from betahat.registry import datasets
 from betahat.registry.audit import Author
 from betahat.registry.datasets import DatasetRecord
+from betahat.registry.news import News
 from betahat.service.cache import ByteCache
+from betahat.service.following import Follower
 from betahat.service.intake import Incoming, Intake
 from betahat.service.metrics import Metrics
 from betahat.service.names import check_name
@@ -25,8 +27,9 @@ class _Cached:
 
 
 class Datasets:
-    def __init__(self, store: Store, intake: Intake, metrics: Metrics, cache_bytes: int) -> None:
+    def __init__(self, store: Store, follower: Follower, intake: Intake, metrics: Metrics, cache_bytes: int) -> None:
         self._store, self._database, self._intake, self._capacity = store, store.database, intake, cache_bytes
+        self._follower = follower
         self._cache = ByteCache[_Cached]("dataset", cache_bytes, metrics)
 
     async def upload(self, name: str, incoming: Incoming, author: Author) -> DatasetRecord:
@@ -38,25 +41,33 @@ class Datasets:
                 record = DatasetRecord(name, shared.digest, rows, columns, shared.size, datetime.now(UTC))
                 with self._database.writing() as connection:
                     record = datasets.add(connection, record, shared.chunks(), author)
-                self._cache.load(name, lambda: _Cached(shared, self._capacity))
+                self._cache.load(f"@{name}", lambda: _Cached(shared, self._capacity))
                 return record
 
             return await self._store.change(work)
 
     async def open(self, name: str) -> SharedFrame:
+        """It asks the store each time, since another replica may just have given the name to other rows."""
+
         def read() -> _Cached:
             with self._database.reading() as connection:
-                record = datasets.get(connection, check_name(name, "data set"))
+                record = datasets.get(connection, name)
                 shared = SharedFrame.of_chunks(datasets.content(connection, record), record.digest)
             return _Cached(shared, self._capacity)
 
-        return (self._cache.peek(name) or await asyncio.to_thread(self._cache.load, name, read)).shared
+        def find() -> SharedFrame:
+            with self._database.reading() as connection:
+                digest = datasets.get(connection, name).digest
+            if (held := self._cache.peek(key)) and held.shared.digest != digest:
+                self._cache.forget(key.__eq__)
+            return self._cache.load(key, read).shared
+
+        key = f"@{check_name(name, 'data set')}"
+        return await self._store.look(find)
 
     async def delete(self, name: str, author: Author) -> None:
-        def work() -> None:
-            with self._database.writing() as connection:
-                datasets.delete(connection, check_name(name, "data set"), author)
-            self._cache.forget(name)
-            self._database.scrub()
+        await self._follower.erase(lambda connection: datasets.delete(connection, check_name(name, "data set"), author))
 
-        await self._store.change(work)
+    async def learn(self, news: News) -> None:
+        if news.deleted or news.is_fresh_start:
+            await asyncio.to_thread(self._cache.forget, news.has_ended)

@@ -42,6 +42,7 @@ class Metrics:
         self.cache_misses = counter("cache_misses", "Loads from the store.", "cache")
         self.cache_evictions = counter("cache_evictions", "Entries dropped for room.", "cache")
         self.load_failures = counter("version_load_failures", "Versions refused on loading.", "reason")
+        self.staleness = gauge("store_staleness_seconds", "Since the store was last read for changes.")
         self.plugins = gauge("plugins", "Plugins found at start-up: `loaded` or `skipped`.", "state")
 
     def soon(self, record: Callable[[float], None], value: float) -> None:

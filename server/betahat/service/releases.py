@@ -1,6 +1,5 @@
 """Every change to versions and aliases. Each reaches the callers of `Serving` before it returns."""
 
-import asyncio
 import contextlib
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from betahat.registry.audit import Author
 from betahat.registry.evidence import EvidenceRecord
 from betahat.registry.receipts import Receipt
 from betahat.registry.versions import VersionRecord
+from betahat.service.following import Follower
 from betahat.service.gates import Gates, Pass, require_pass
 from betahat.service.job import Job
 from betahat.service.names import LIVE, check_alias, check_name, check_request_id, fingerprint, parse_version
@@ -38,8 +38,9 @@ class NewVersion(NamedTuple):
 
 
 class Releases:
-    def __init__(self, store: Store, serving: Serving, gates: Gates) -> None:
+    def __init__(self, store: Store, follower: Follower, serving: Serving, gates: Gates) -> None:
         self._store, self._database, self._serving, self._gates = store, store.database, serving, gates
+        self._follower = follower
 
     async def describe(self, ref: str) -> tuple[VersionRecord, Manifest, list[EvidenceRecord]]:
         """Needs no plugin, so a version's report stays readable even where it cannot be served."""
@@ -52,26 +53,32 @@ class Releases:
             with about_version(record.ref):
                 return record, unpack(artifact), runs
 
-        return await asyncio.to_thread(read)
+        return await self._store.look(read)
 
     async def add(self, new: NewVersion, spec: FitSpec, artifact: Artifact, job: Job) -> VersionRecord:
         """The version, its promotion, its receipt and their audit entries commit together or not at all."""
 
         def work(passed: Pass | None) -> VersionRecord:
-            target = None
             with self._database.writing() as connection:
-                receipts.replay(connection, job.id, job.body)
+                # Its twin may have run on another replica.
+                if receipt := receipts.replay(connection, job.id, job.body):
+                    return versions.get(connection, receipt.model, receipt.number)
                 record = versions.add(connection, new.model, spec, artifact, new.author)
                 receipts.keep(connection, Receipt(job.id, job.body, record.model, record.number))
                 if new.promote:
                     target = Alias(record.model, LIVE, record.number, record.digest)
                     current = aliases.find(connection, new.model, LIVE)
                     _promote(connection, current, target, unpack(artifact), new.force, passed, new.author)
-            if target:
-                self._serving.point(target)
             return record
 
-        return await self._gates.guard(work, new.author, job)
+        record = await self._gates.guard(work, new.author, job)
+        if new.promote:
+            await self.settle()
+        return record
+
+    async def settle(self) -> None:
+        """For a retry too, whose first try may have gone to another replica."""
+        await self._follower.settle()
 
     async def promote(
         self, ref: str, alias: str, expected_ref: str, force: bool, author: Author, request_id: str
@@ -105,48 +112,31 @@ class Releases:
     async def delete_alias(self, model: str, alias: str, author: Author) -> None:
         model, alias = check_name(model), check_name(alias, "alias")
 
-        def work() -> None:
-            with self._database.writing() as connection:
-                current = aliases.get(connection, model, alias)
-                aliases.delete(connection, current, author)
-            self._serving.forget_alias(current)
-
-        await self._store.change(work)
+        await self._store.write(
+            lambda connection: aliases.delete(connection, aliases.get(connection, model, alias), author)
+        )
+        await self.settle()
 
     async def delete_version(self, ref: str, author: Author) -> None:
         model, number = parse_version(ref)
-
-        def work() -> None:
-            with self._database.writing() as connection:
-                versions.delete(connection, model, number, author)
-            self._serving.forget_version(model, number)
-            self._database.scrub()
-
-        await self._store.change(work)
+        await self._follower.erase(lambda connection: versions.delete(connection, model, number, author))
 
     async def delete_model(self, model: str, force: bool, author: Author) -> None:
         check_name(model)
 
-        def work() -> None:
-            with self._database.writing() as connection:
-                names = versions.get_model(connection, model).aliases
-                if names and not force:
-                    raise Refusal(
-                        "MODEL_IN_USE",
-                        f"{quoted(model)} has the alias {listed(names)}, so callers may depend on it; use `force`",
-                        "FAILED_PRECONDITION",
-                    )
-                gone = [aliases.get(connection, model, name) for name in names]
-                for alias in gone:
-                    aliases.delete(connection, alias, author)
-                numbers = versions.delete_model(connection, model, author)
-            for alias in gone:
-                self._serving.forget_alias(alias)
-            for number in numbers:
-                self._serving.forget_version(model, number)
-            self._database.scrub()
+        def delete(connection: Connection) -> None:
+            names = versions.get_model(connection, model).aliases
+            if names and not force:
+                raise Refusal(
+                    "MODEL_IN_USE",
+                    f"{quoted(model)} has the alias {listed(names)}, so callers may depend on it; use `force`",
+                    "FAILED_PRECONDITION",
+                )
+            for name in names:
+                aliases.delete(connection, aliases.get(connection, model, name), author)
+            versions.delete_model(connection, model, author)
 
-        await self._store.change(work)
+        await self._follower.erase(delete)
 
     async def _move(self, move: _Move, author: Author, request_id: str, body: str) -> Receipt:
         check_request_id(request_id)
@@ -158,11 +148,12 @@ class Releases:
                 before, after = move(connection, passed)
                 receipt = Receipt(request_id, body, after.model, after.number, after.alias, before and before.number)
                 receipts.keep(connection, receipt)
-            self._serving.point(after)
             logs.event("alias_moved", alias=after.name, before=before and before.ref, after=after.ref)
             return receipt
 
-        return await self._gates.guard(work, author)
+        receipt = await self._gates.guard(work, author)
+        await self.settle()
+        return receipt
 
 
 def _promote(

@@ -20,7 +20,7 @@ PUBLIC = frozenset({"Health", "ServerLive", "ServerReady"})
 ADMIN_ONLY = frozenset({Role.ADMIN})
 ROLES_OF = {
     **_granted("predict", "Predict PredictStream ModelInfer ModelStreamInfer"),
-    **_granted("fit", "Fit Path Validate GetJob CancelJob UploadDataset ImportVersion"),
+    **_granted("fit", "Fit Path Validate GetJob CancelJob UploadDataset"),
     **_granted("promote", "Promote Rollback"),
     **_granted("monitor", "Metrics"),
     **_granted("fit promote", "Evaluate ExportVersion GetDataset ListDatasets ListJobs GetGate ListEvidence"),

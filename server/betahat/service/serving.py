@@ -16,7 +16,7 @@ from betahat.modeling.probes import batches_exactly, load_checked
 from betahat.numerics.blocks import EXACT_BATCH_ROWS
 from betahat.plugin.catalogue import Catalogue
 from betahat.registry import aliases, versions
-from betahat.registry.aliases import Alias
+from betahat.registry.news import News
 from betahat.service.cache import ByteCache
 from betahat.service.metrics import Metrics
 from betahat.service.names import LIVE, parse_ref
@@ -107,16 +107,14 @@ class Served:
 
 
 class Serving:
-    """The server is its store's only writer, so the aliases in memory are always the stored ones."""
+    """A `Follower` tells it of each change."""
 
     def __init__(self, store: Store, catalogue: Catalogue, metrics: Metrics, cache_bytes: int) -> None:
         self.store, self._catalogue, self._metrics = store, catalogue, metrics
         self._cache = ByteCache[Served]("model", cache_bytes, metrics)
         self.traffic: dict[str, Traffic] = {}  # by version, for those that have been loaded
         self._aliases: dict[str, tuple[str, str]] = {}
-        with store.database.reading() as connection:
-            for alias in aliases.every(connection):
-                self.point(alias)
+        self._ahead: asyncio.Queue[str] = asyncio.Queue()  # aliases whose versions callers will soon want
 
     def at_hand(self, ref: str, expected_digest: str = "") -> Served | None:
         """What `resolve` would return, if that takes no loading and ends in no refusal."""
@@ -126,7 +124,8 @@ class Serving:
 
     async def resolve(self, ref: str, expected_digest: str = "") -> Served:
         version, digest = self._aliases.get(ref) or (ref, "")
-        served = await asyncio.to_thread(self.load, version)
+        parse_ref(version)
+        served = self._cache.peek(version) or await self.store.look(lambda: self.load(version))
         if digest and digest != served.digest:
             raise Refusal("ALIAS_DAMAGED", f"the stored alias {quoted(ref)} is damaged; promote again", "DATA_LOSS")
         if expected_digest and expected_digest != served.digest:
@@ -164,18 +163,26 @@ class Serving:
 
         return self._cache.load(f"{model}@{number}", read)
 
-    def point(self, alias: Alias) -> None:
-        self._aliases.update(dict.fromkeys(_spellings(alias), (alias.ref, alias.digest)))
+    async def learn(self, news: News) -> None:
+        if news.is_fresh_start:
+            self._aliases.clear()
+        for (model, name), alias in news.aliases.items():
+            for spelling in (f"{model}@{name}", *[model] * (name == LIVE)):
+                if alias:
+                    self._aliases[spelling] = alias.ref, alias.digest
+                else:
+                    self._aliases.pop(spelling, None)
+        if news.deleted or news.is_fresh_start:
+            await asyncio.to_thread(self._cache.forget, news.has_ended)
+            for ref in filter(news.has_ended, list(self.traffic)):
+                self.traffic.pop(ref).close()
+        for alias in sorted(filter(None, news.aliases.values()), key=lambda alias: alias.alias != LIVE):
+            self._ahead.put_nowait(alias.name)
 
-    def forget_alias(self, alias: Alias) -> None:
-        for name in _spellings(alias):
-            del self._aliases[name]
-
-    def forget_version(self, model: str, number: int) -> None:
-        self._cache.forget(f"{model}@{number}")
-        if traffic := self.traffic.pop(f"{model}@{number}", None):
-            traffic.close()
-
-
-def _spellings(alias: Alias) -> list[str]:
-    return [alias.name, alias.model] if alias.alias == LIVE else [alias.name]
+    async def load_ahead(self) -> None:
+        """Loads the versions that aliases point to, live ones first. It leaves room for those that callers ask for."""
+        while True:
+            name = await self._ahead.get()
+            if name in self._aliases and not self._cache.is_mostly_full:
+                with contextlib.suppress(Refusal):
+                    await self.resolve(name)

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from betahat.registry.location import Location
+
 
 @dataclass(frozen=True)
 class Settings:
     """Sizes are in MiB and times in seconds."""
 
-    store: Path = Path("betahat-store")
+    store: Location = Path("betahat-store")
     host: str = "127.0.0.1"
     port: int = 50051
     http_port: int = 8080

@@ -1,4 +1,4 @@
-"""Keeps the registry's blocking work off the event loop."""
+"""Keeps the registry's blocking work off the event loop, and off the threads that predict."""
 
 import asyncio
 import contextvars
@@ -8,23 +8,27 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 
+from betahat.errors import Refusal
 from betahat.registry.database import Database
 
 A = ParamSpec("A")
 T = TypeVar("T")
+_READERS = 8
 
 
 class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._writer = ThreadPoolExecutor(1, "store")
+        # While the follower finds the store down, all else fails at once with this.
+        self.outage: Refusal | None = None
+        self._readers, self._writer = ThreadPoolExecutor(_READERS, "reader"), ThreadPoolExecutor(1, "writer")
 
     async def read(self, query: Callable[Concatenate[Connection, A], T], *args: A.args, **kwargs: A.kwargs) -> T:
         def run() -> T:
             with self.database.reading() as connection:
                 return query(connection, *args, **kwargs)
 
-        return await asyncio.to_thread(run)
+        return await self.look(run)
 
     async def write(self, change: Callable[Concatenate[Connection, A], T], *args: A.args, **kwargs: A.kwargs) -> T:
         """A change that is one transaction and nothing more."""
@@ -35,10 +39,28 @@ class Store:
 
         return await self.change(run)
 
+    async def look(self, work: Callable[[], T]) -> T:
+        """For work that opens its own transactions, and only reads."""
+        return await self._on(self._readers, work)
+
     async def change(self, work: Callable[[], T]) -> T:
         """Changes run one at a time, and one that has begun runs to its end even if its caller has gone."""
-        return await asyncio.wrap_future(self._writer.submit(contextvars.copy_context().run, work))
+        return await self._on(self._writer, work)
+
+    def check(self) -> None:
+        if outage := self.outage:
+            raise Refusal(*outage.args)
 
     def close(self) -> None:
+        self.database.interrupt()
+        self._readers.shutdown(cancel_futures=True)
         self._writer.shutdown()
         self.database.close()
+
+    async def _on(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+        def run() -> T:
+            self.check()
+            return work()
+
+        self.check()
+        return await asyncio.wrap_future(threads.submit(contextvars.copy_context().run, run))

@@ -66,6 +66,7 @@ class Training:
         began, spec, new = time.monotonic(), order.spec, order.new
         check_name(new.model)
         self._check(spec)
+        self._store.check()
         job_id = check_request_id(order.request_id) or logs.new_id()
         with contextlib.ExitStack() as stack:
             rows = await self._table(self._intake.admit(stack, overflow=bool(self._runner.active(job_id))), order.data)
@@ -82,6 +83,7 @@ class Training:
                         raise receipts.reused(job_id)
                     return active
                 if order.request_id and (receipt := await self._store.read(receipts.replay, job_id, body)):
+                    await self._releases.settle()
                     return _finished(receipt)
                 job = Job(job_id, "fit", new.model, spec.estimator, body)
                 return self._runner.start(job, steps, stack, began, order.seconds)
@@ -120,12 +122,18 @@ class Training:
         return [job for job in self._runner.jobs() if model in ("", job.model)]
 
     async def job(self, job_id: str) -> Job:
-        job = self._runner.active(job_id) or self._runner.failed(job_id)
+        job = self._runner.active(job_id)
         if job is None:
-            receipt = await self._store.read(receipts.find, check_request_id(job_id))
-            if receipt is None or receipt.alias is not None:
-                raise Refusal("UNKNOWN_JOB", f"there is no job {quoted(job_id)}", "NOT_FOUND")
-            job = _finished(receipt)
+            # The receipt comes first: what failed here may have succeeded on another replica since.
+            failed = self._runner.failed(job_id)
+            receipt = (
+                None
+                if failed and self._store.outage
+                else await self._store.read(receipts.find, check_request_id(job_id))
+            )
+            job = _finished(receipt) if receipt and receipt.alias is None else failed
+        if job is None:
+            raise Refusal("UNKNOWN_JOB", f"there is no job {quoted(job_id)}", "NOT_FOUND")
         if job.model:
             access.require_name(job.model)
         return job

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from sqlalchemy import Connection, exc, text
@@ -15,6 +14,7 @@ from betahat.plugin.catalogue import load_catalogue
 from betahat.registry import aliases, audit, datasets, evidence, versions
 from betahat.registry.chain import ChainCheck
 from betahat.registry.database import Database
+from betahat.registry.location import Location
 from betahat.service.serving import about_version
 
 
@@ -24,7 +24,7 @@ class Finding(NamedTuple):
     problem: str  # empty if it is sound
 
 
-def verify(store: Path) -> Iterator[Finding]:
+def verify(store: Location) -> Iterator[Finding]:
     database, catalogue = Database.for_reading(store), load_catalogue()
     digests = {}
     try:
@@ -61,7 +61,7 @@ def verify(store: Path) -> Iterator[Finding]:
         database.close()
 
 
-def verify_trail(store: Path, noted_head: str) -> ChainCheck:
+def verify_trail(store: Location, noted_head: str) -> ChainCheck:
     with contextlib.closing(Database.for_reading(store)) as database, database.reading() as connection:
         if not _is_chained(connection):
             message = f"the audit trail in {store} is not chained yet; a server chains it when it first opens the store"
@@ -75,7 +75,9 @@ def check_trail(connection: Connection, noted_head: str = "") -> ChainCheck:
         found = audit.check(connection, noted_head)
         if not found.problem and (sequence := next(evidence.damaged(connection), None)):
             return found._replace(problem=f"the evidence of entry {sequence} is gone or changed")
-    except exc.DBAPIError:
+    except exc.DBAPIError as error:
+        if error.connection_invalidated:
+            raise
         return ChainCheck(0, "", "its tables cannot be read")
     return found
 

@@ -1,4 +1,4 @@
-"""Alembic runs this, inside the transaction of `Database.migrate`."""
+"""Alembic runs this, inside a transaction of `Database.for_serving`."""
 
 from alembic import context
 
