@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: demo test test-browser test-clients test-interop screenshot lint lint-clients proto
-.PHONY: benchmark benchmark-paths pins clean
+.PHONY: benchmark pins clean
 
 demo: .venv/.run
 	$(BIN)/betahat demo
@@ -85,16 +85,14 @@ test-interop: .venv/.test .cache/mlserver/.installed .cache/triton/.installed .c
 .cache/grpcurl/bin/grpcurl:
 	micromamba create --yes --prefix $(CURDIR)/.cache/grpcurl --channel conda-forge grpcurl
 
-benchmark: .venv/.test .cache/mlserver/.installed .cache/fitters/.installed
-	$(BIN)/python benchmarks/predict.py
-	$(BIN)/python benchmarks/fit.py
-
-# The peers here are R's. It needs micromamba.
-benchmark-paths: .venv/.test .cache/fitters/.installed .cache/r/bin/Rscript
-	for family in shrinkage selection projection; do $(BIN)/python benchmarks/$$family.py || exit; done
+# Each is a script in benchmarks/. Some peers are R's, which needs micromamba.
+BENCHMARKS ?= predict fit shrinkage selection projection smoothers additive mixed neighbors discriminant svm console scale
+benchmark: .venv/.test .cache/mlserver/.installed .cache/fitters/.installed .cache/r/bin/Rscript
+	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
 
 .cache/r/bin/Rscript:
-	micromamba create --yes --prefix $(CURDIR)/.cache/r --channel conda-forge r-base=4.5 r-glmnet r-jsonlite r-lars r-leaps r-pls
+	micromamba create --yes --prefix $(CURDIR)/.cache/r --channel conda-forge r-base=4.5 r-glmnet r-jsonlite r-lars \
+		r-leaps r-lme4 r-mgcv r-pls
 
 # Moves the pinned versions on. It needs uv.
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
