@@ -1,7 +1,7 @@
 """What the server and its workers say to each other, over a socket pair that only they hold."""
 
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from betahat.design.frame import Frame
 from betahat.errors import Refusal
@@ -18,6 +18,8 @@ class Task(NamedTuple, Generic[T]):
     work: Work[T]
     tables: int
     memory: int
+    dask: str = ""  # the scheduler that the worker should pass it on to
+    spreads: bool = False  # whether the worker may answer with a Loop
 
 
 class Progress(NamedTuple):
@@ -25,6 +27,15 @@ class Progress(NamedTuple):
     fraction: float | None
 
 
+class Loop(NamedTuple):
+    """Folds or resamples to be done elsewhere. The worker waits for a list of their results, or a Failure."""
+
+    stage: str
+    length: int
+    # Takes a range of their numbers, then what any Work takes.
+    share: Callable[[range, Sequence[Frame], Workspace], list[Any]]
+
+
 class Failure(NamedTuple):
     refusal: Refusal
-    trace: dict[str, object]  # for the log, if the failure is a bug
+    trace: dict[str, object]  # for the log, if the failure is a bug or an operator's concern

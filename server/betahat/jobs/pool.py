@@ -2,68 +2,39 @@
 
 import asyncio
 import logging
-import signal
-import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from multiprocessing import Pipe
-from multiprocessing.reduction import send_handle
-from typing import cast
+from importlib.util import find_spec
 
 from betahat import logs
 from betahat.errors import Refusal
 from betahat.jobs.messages import Failure, Progress, T, Task
-from betahat.jobs.priority import lower_priority
+from betahat.jobs.process import WorkerProcess
 from betahat.jobs.shared_frame import SharedFrame
 
 _CHECK_SECONDS = 1.0
-
-
-class _Worker:
-    def __init__(self) -> None:
-        self._connection, theirs = Pipe()
-        with theirs:
-            # A fresh interpreter, since forking after gRPC has started is unsafe.
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "betahat.jobs.worker", str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                process_group=0,
-            )
-        lower_priority(self.process.pid)
-
-    def run(
-        self, task: Task[T], tables: Sequence[SharedFrame], progress: Callable[[Progress], object]
-    ) -> T | Failure | None:
-        """None if the worker died."""
-        try:
-            self._connection.send(task)
-            for table in tables:
-                send_handle(self._connection, table.descriptor, self.process.pid)
-            while isinstance(message := self._connection.recv(), Progress):
-                progress(message)
-        except (EOFError, OSError):
-            self.stop()
-            return None
-        return cast("T | Failure", message)
-
-    def stop(self) -> None:
-        with self.process:
-            self.process.kill()
+_NO_DASK = Refusal(
+    "DASK_MISSING",
+    "the server has --dask, but not Dask: install the extra, `betahat[dask]`",
+    "FAILED_PRECONDITION",
+)
 
 
 class WorkerPool:
-    def __init__(self, size: int, on_replace: Callable[[str], None]) -> None:
-        self._on_replace = on_replace
-        self._idle = [_Worker() for _ in range(size)]
+    """With `dask`, each worker only passes its task on to that scheduler, and relays the answers."""
+
+    def __init__(self, size: int, dask: str, on_replace: Callable[[str], None]) -> None:
+        self._dask, self._on_replace = dask, on_replace
+        self._idle = [WorkerProcess() for _ in range(size)]
         self._turns = asyncio.Semaphore(size)
         self._threads = ThreadPoolExecutor(2 * size, "worker")
         self._watch = asyncio.create_task(self._watch_idle())
 
     async def run(self, task: Task[T], tables: Sequence[SharedFrame], progress: Callable[[Progress], None]) -> T:
         """Waits for a free worker. Cancelling this kills it."""
-        loop = asyncio.get_running_loop()
+        if self._dask and not find_spec("distributed"):
+            raise Refusal(*_NO_DASK.args)
+        loop, task = asyncio.get_running_loop(), task._replace(dask=self._dask)
         async with self._turns:
             self._replace_dead()
             worker = self._idle.pop()
@@ -81,11 +52,12 @@ class WorkerPool:
                 self._replace("died")
                 raise
             if result is None:
-                raise self._died(worker)
-            self._idle.append(worker)
+                result = worker.death()
+                self._replace("died")
+            else:
+                self._idle.append(worker)
         if isinstance(result, Failure):
-            if result.trace:
-                logs.event("plugin_failed", logging.ERROR, estimator=task.estimator, **result.trace)
+            _log(result, estimator=task.estimator)
             raise result.refusal
         return result
 
@@ -98,21 +70,15 @@ class WorkerPool:
 
     def _replace(self, cause: str) -> None:
         # At the back, so that warm workers get the next tasks.
-        self._idle.insert(0, _Worker())
+        self._idle.insert(0, WorkerProcess())
         self._on_replace(cause)
-
-    def _died(self, worker: _Worker) -> Refusal:
-        code = worker.process.returncode
-        how = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
-        logs.event("worker_died", logging.ERROR, pid=worker.process.pid, cause=how)
-        self._replace("died")
-        return Refusal("WORKER_DIED", f"the worker process died during this fit ({how}); nothing was stored", "ABORTED")
 
     def _replace_dead(self) -> None:
         for worker in [worker for worker in self._idle if worker.process.poll() is not None]:
             self._idle.remove(worker)
             worker.stop()
-            self._died(worker)
+            _log(worker.death())
+            self._replace("died")
 
     async def _watch_idle(self) -> None:
         while True:
@@ -121,4 +87,13 @@ class WorkerPool:
 
 
 def open_pool(size: int, dask: str, on_replace: Callable[[str], None]) -> WorkerPool:
-    return WorkerPool(size, on_replace)
+    if dask and not find_spec("distributed"):
+        logs.event("dask_missing", logging.ERROR, why=_NO_DASK.message)
+    if dask and not dask.startswith("tls://"):
+        logs.event("dask_unencrypted", logging.WARNING, why="rows will travel in the clear; use a tls:// address")
+    return WorkerPool(size, dask, on_replace)
+
+
+def _log(failure: Failure, **fields: str) -> None:
+    if failure.trace:
+        logs.event(failure.refusal.reason.lower(), logging.ERROR, **fields, **failure.trace)

@@ -7,6 +7,8 @@ import signal
 import sys
 from collections.abc import Iterator
 
+# BLAS threads spin, and would starve predictions. Fits get their parallelism from numerics.blocks instead.
+ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
 _YIELD_SECONDS = 0.0005
 
 

@@ -1,6 +1,7 @@
 """The program that a fit worker runs."""
 
 import contextlib
+import functools
 import importlib
 import os
 import resource
@@ -16,6 +17,7 @@ from pathlib import Path
 from betahat import logs
 from betahat.design.frame import Frame
 from betahat.errors import Refusal, quoted
+from betahat.jobs.cluster.shares import ShareFailed, spread_over
 from betahat.jobs.messages import Failure, Progress, Task
 from betahat.jobs.priority import giving_way
 from betahat.jobs.shared_frame import map_frame
@@ -75,10 +77,17 @@ def _run(
                 connection.send(Progress(stage, fraction))
 
     try:
+        if task.dask:
+            from betahat.jobs.cluster.relay import relay
+
+            return relay(task, tables, progress)
         _limit_memory(task.memory)
         frames += map(map_frame, tables)
+        spread = functools.partial(spread_over, connection) if task.spreads else None
         with giving_way():
-            return task.work(frames, Workspace(catalogue, task.memory, progress))
+            return task.work(frames, Workspace(catalogue, task.memory, progress, spread))
+    except ShareFailed as failed:
+        return failed.args[0]
     except Refusal as refusal:
         # A copy, without the traceback that keeps the rows mapped.
         return Failure(Refusal(*refusal.args), {})

@@ -4,9 +4,9 @@ import numpy as np
 
 from betahat import limits
 from betahat.errors import Refusal, quoted
-from betahat.modeling.folds import draw_resamples, successes
+from betahat.modeling.folds import Resamples, successes
 from betahat.modeling.problem import Problem
-from betahat.numerics.arrays import Indices, Matrix, Vector
+from betahat.numerics.arrays import Matrix, Vector
 from betahat.plugin import Params, Report, Table
 
 _Key = tuple[str, ...]
@@ -58,11 +58,13 @@ def _draw(problem: Problem, params: Params, headings: list[str], places: dict[_K
     """A row of estimates for each resample that could be fitted."""
     count = problem.spec.bootstrap
     problem.workspace.reserve(4 * 8 * count * len(places))
+    resamples = Resamples(problem, count)
 
-    def estimates(rows: Indices) -> Vector:
-        table = problem.estimator.fit(problem.on(rows, relearning=False).training, params).report.tables["coefficients"]
+    def estimates(number: int) -> Vector:
+        part = problem.on(resamples.rows(number), relearning=False)
+        table = problem.estimator.fit(part.training, params).report.tables["coefficients"]
         draw = np.zeros(len(places))
         draw[[places[key] for key in _keys(table, headings)]] = table["estimate"]
         return draw
 
-    return np.array(successes(estimates, draw_resamples(problem, count), count, "BOOTSTRAP_FAILED"))
+    return np.array(successes(problem, "resample", estimates, count, "BOOTSTRAP_FAILED"))

@@ -1,7 +1,8 @@
 """Splits the rows into folds, and draws resamples of them."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+import statistics
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from betahat.modeling.problem import Problem
 from betahat.numerics.arrays import Indices
 
 T = TypeVar("T")
-U = TypeVar("U")
 _DEFAULT_FOLDS = 10
 
 
@@ -30,36 +30,52 @@ def make_folds(problem: Problem, asked: int | str | None) -> list[Indices]:
     return folds
 
 
-def draw_resamples(problem: Problem, count: int) -> Iterator[Indices]:
-    """The rows of each resample, drawn by group where there are groups. One that lacks a class is left out."""
-    limits.check(count, limits.RESAMPLES, "resamples")
-    if problem.training.groupings:
-        # A group drawn twice would be one group with twice the rows, and the errors too small.
-        raise Refusal("UNSUPPORTED", "the bootstrap does not take random effects, such as (1 | g)")
-    random, units, classes = np.random.default_rng(problem.spec.seed), problem.units, problem.training.classes
-    total = int(units.max()) + 1
-    if total < 2:
-        raise Refusal("INVALID_OPTION", "the bootstrap needs more than one row or group to draw from")
-    for number in range(count):
-        problem.workspace.progress(f"resample {number + 1} of {count}", number / count)
-        times = np.bincount(random.integers(total, size=total), minlength=total)
-        rows = np.repeat(np.arange(len(units)), times[units])
-        if not classes or len(np.unique(problem.rows.response[rows])) == len(classes):
-            yield rows
+class Resamples:
+    """Drawn by group where there are groups."""
+
+    def __init__(self, problem: Problem, count: int) -> None:
+        limits.check(count, limits.RESAMPLES, "resamples")
+        if problem.training.groupings:
+            # A group drawn twice would be one group with twice the rows, and the errors too small.
+            raise Refusal("UNSUPPORTED", "the bootstrap does not take random effects, such as (1 | g)")
+        self._problem, self._total = problem, int(problem.units.max()) + 1
+        if self._total < 2:
+            raise Refusal("INVALID_OPTION", "the bootstrap needs more than one row or group to draw from")
+        self._random, self._drawn = np.random.default_rng(problem.spec.seed), 0
+
+    def rows(self, number: int) -> Indices:
+        """The numbers must rise. Those skipped are drawn all the same, so a resample is alike on any machine."""
+        assert number >= self._drawn
+        while self._drawn <= number:
+            drawn = self._random.integers(self._total, size=self._total)
+            self._drawn += 1
+        units, classes = self._problem.units, self._problem.training.classes
+        rows = np.repeat(np.arange(len(units)), np.bincount(drawn, minlength=self._total)[units])
+        if classes and len(np.unique(self._problem.rows.response[rows])) < len(classes):
+            raise Refusal("RARE_CLASS", "some class was absent")
+        return rows
 
 
-def successes(attempt: Callable[[T], U], cases: Iterable[T], count: int, reason: str) -> list[U]:
+class _Unfitted(NamedTuple):
+    why: str
+
+
+def successes(problem: Problem, stage: str, attempt: Callable[[int], T], count: int, reason: str) -> list[T]:
     """The results of the folds or resamples whose rows could be fitted, provided that most could."""
-    found, failure = [], "some class was absent"
-    for case in cases:
+
+    def outcome(number: int) -> T | _Unfitted:
         try:
-            found.append(attempt(case))
+            return attempt(number)
         except Refusal as refusal:
             if refusal.code != "INVALID_ARGUMENT":
                 raise
-            failure = refusal.message
+            return _Unfitted(refusal.message)
+
+    outcomes = problem.each(stage, outcome, count)
+    found = [one for one in outcomes if not isinstance(one, _Unfitted)]
     if len(found) < max(2, count / 2):
-        raise Refusal(reason, f"only {len(found)} of {count} resamples could be fitted: {failure}")
+        why = statistics.mode([one.why for one in outcomes if isinstance(one, _Unfitted)] or ["it takes at least 2"])
+        raise Refusal(reason, f"only {len(found)} of {count} resamples could be fitted: {why}")
     return found
 
 

@@ -1,6 +1,7 @@
 """Losses along a grid, on the training rows, a test set and folds. It is the one mechanism behind all tuning."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -57,16 +58,16 @@ def path(
 
 def cross_validate(problem: Problem, grid: Grid, loss: Loss) -> tuple[Report, dict[str, float]]:
     """The table `path` with the stats that sum it up, and the best point of the grid."""
-    folds, by_fold = make_folds(problem, problem.spec.folds), []
-    fitted = grid.without_each(folds)
-    for number, fold in enumerate(folds, 1):
-        problem.workspace.progress(f"fold {number} of {len(folds)}", (number - 1) / len(folds))
-        try:
-            sweeps, encoder = next(fitted)
-            by_fold.append(_losses(loss, grid, sweeps, problem.rows.take(fold), encoder))
-            del sweeps  # before the next fold's are made
-        except Refusal as refusal:
-            raise refusal.after(f"in fold {number} of {len(folds)},") from None
+    folds = make_folds(problem, problem.spec.folds)
+    with _in_fold(0, len(folds)):
+        shortcut = grid.shortcut(folds)
+
+    def held_out(number: int) -> Vector:
+        with _in_fold(number, len(folds)):
+            sweeps, encoder = (next(shortcut), problem.encoder) if shortcut else grid.without(folds[number])
+            return _losses(loss, grid, sweeps, problem.rows.take(folds[number]), encoder)
+
+    by_fold = problem.each("fold", held_out, len(folds), here=shortcut is not None)
     sizes = [problem.rows.weights[fold].sum() for fold in folds]
     means = np.average(by_fold, axis=0, weights=sizes)
     errors = np.sqrt(np.average((by_fold - means) ** 2, axis=0, weights=sizes) / (len(folds) - 1))
@@ -83,6 +84,14 @@ def cross_validate(problem: Problem, grid: Grid, loss: Loss) -> tuple[Report, di
         for place, (name, value) in enumerate(grid.points[point].items()):
             stats[f"{label}[{name}]" if place else label] = value
     return Report(stats, {"path": _values(grid) | {"cv_loss": means, "cv_std_error": errors}}), grid.points[best]
+
+
+@contextlib.contextmanager
+def _in_fold(number: int, count: int) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise refusal.after(f"in fold {number + 1} of {count},") from None
 
 
 def _read_test(problem: Problem, frame: Frame) -> tuple[Observed, int]:

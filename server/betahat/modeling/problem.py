@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,10 @@ from betahat.numerics.arrays import Codes, Indices, Matrix, Vector
 from betahat.plugin import Params, Rows, Training
 from betahat.plugin.catalogue import Catalogue
 
+T = TypeVar("T")
 Progress = Callable[[str, float | None], None]
+# Does the work of `Problem.each` on other machines.
+Spread = Callable[["Problem", str, Callable[[int], Any], int], list[Any]]
 
 
 class Workspace(NamedTuple):
@@ -28,6 +31,7 @@ class Workspace(NamedTuple):
     catalogue: Catalogue
     memory: int = 1 << 62
     progress: Progress = lambda stage, fraction: None
+    spread: Spread | None = None
 
     def reserve(self, size: int) -> None:
         limits.check_memory(size, self.memory, "this fit")
@@ -110,7 +114,7 @@ class Problem:
         part, catalogue = copy.copy(self), self.workspace.catalogue
         vars(part).pop("units", None)
         part.rows, part.encoder, part._whole = self.rows.take(rows), self.encoder, (self, rows)
-        part.workspace = self.workspace._replace(progress=lambda stage, fraction: None)
+        part.workspace = self.workspace._replace(progress=lambda stage, fraction: None, spread=None)
         if relearning and self.learns_transforms:
             recipe = relearn(self.learned.recipe, part.rows.numbers, part.rows.weights, catalogue)
             part.encoder = Encoder(recipe, catalogue)
@@ -119,6 +123,20 @@ class Problem:
 
     def without(self, fold: Indices) -> "Problem":
         return self.on(np.delete(np.arange(len(self.rows.weights)), fold))
+
+    def each(self, stage: str, attempt: Callable[[int], T], count: int, here: bool = False) -> list[T]:
+        """The result of each fold or resample, by its number from 0.
+
+        On a cluster, unless it must stay `here`, copies of `attempt` each get a rising run of the numbers. So it should
+        reach the rows only through this problem, which is built again there instead of being sent.
+        """
+        if self.workspace.spread and not here:
+            return self.workspace.spread(self, stage, attempt, count)
+        results = []
+        for number in range(count):
+            self.workspace.progress(*stage_of(stage, number, count))
+            results.append(attempt(number))
+        return results
 
     def _training(self, rows: Rows) -> Training:
         part, learned, outcome = self.rows, self.learned, self.learned.recipe.outcome
@@ -143,6 +161,10 @@ class Problem:
             progress=self.workspace.progress,
             reserve=self.workspace.reserve,
         )
+
+
+def stage_of(stage: str, done: int, count: int) -> tuple[str, float]:
+    return f"{stage} {done + 1} of {count}", done / count
 
 
 def _renumbered(codes: Indices) -> Indices:

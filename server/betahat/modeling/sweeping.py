@@ -72,22 +72,20 @@ class Grid:
             found.append(shared or EachFit(estimator, training, list(map(self._problem.with_values, points))))
         return found
 
-    def without_each(self, folds: Sequence[Indices]) -> Iterator[tuple[Sequence[Sweep], Encoder]]:
-        """The sweeps that know nothing of each fold's rows in turn, and the encoder to go with them."""
+    def shortcut(self, folds: Sequence[Indices]) -> Iterator[Sequence[Sweep]] | None:
+        """The sweeps that know nothing of each fold's rows in turn, if the estimator can share work among them."""
         problem = self._problem
-        if self.names and not problem.learns_transforms:
-            over = self.names[0]
-            shortcuts = [
-                problem.estimator.fit_folds(problem.training, problem.with_values(rest), over, self.values[over], folds)
-                for rest in self._rest
-            ]
-            if all(shortcut is not None for shortcut in shortcuts):
-                yield from ((sweeps, problem.encoder) for sweeps in zip(*filter(None, shortcuts), strict=True))
-                return
-        for fold in folds:
-            yield self._without(fold)
+        if not self.names or problem.learns_transforms:
+            return None
+        over = self.names[0]
+        shortcuts = [
+            problem.estimator.fit_folds(problem.training, problem.with_values(rest), over, self.values[over], folds)
+            for rest in self._rest
+        ]
+        return None if None in shortcuts else zip(*filter(None, shortcuts), strict=True)
 
-    def _without(self, fold: Indices) -> tuple[Sequence[Sweep], Encoder]:
+    def without(self, fold: Indices) -> tuple[Sequence[Sweep], Encoder]:
+        """The sweeps that know nothing of a fold's rows, and the encoder to go with them."""
         part = self._problem.without(fold)
         return self.sweeps(part.training), part.encoder
 
@@ -101,7 +99,8 @@ class EachFit(Sweep):
             training.progress("fitting", len(self._fits) / len(settings))
             self._fits.append(estimator.fit(training, params))
         self._models = [estimator.prepare(fit.state) for fit in self._fits]
-        self.columns = {"df": np.array([fit.report.stats.get("df", np.nan) for fit in self._fits])}
+        stats = [fit.report.stats for fit in self._fits]
+        self.columns = {"df": np.array([one.get("df", one.get("edf", np.nan)) for one in stats])}
 
     def predict(self, rows: Rows) -> dict[str, NDArray[Any]]:
         predictions = [self._estimator.predict(model, rows) for model in self._models]

@@ -9,13 +9,13 @@ import numpy as np
 from betahat.design.frame import Frame
 from betahat.errors import Refusal, quoted
 from betahat.modeling.decision import Decider
-from betahat.modeling.folds import draw_resamples, make_folds, successes
+from betahat.modeling.folds import Resamples, make_folds, successes
 from betahat.modeling.manifest import FitSpec, Resampling, StoredReport, stored_report
 from betahat.modeling.problem import Observed, Problem, Workspace
 from betahat.modeling.scorecards import Scorecard
 from betahat.modeling.sweeping import EachFit
 from betahat.modeling.tuning import tune
-from betahat.numerics.arrays import Indices, Vector
+from betahat.numerics.arrays import Vector
 from betahat.plugin import Params, Report
 
 _DEFAULT_RESAMPLES = 200
@@ -69,10 +69,9 @@ def _nested(problem: Problem, count: int, names: Sequence[str], apparent: Vector
     folds = make_folds(problem, count or None)
 
     def held_out(number: int) -> Scorecard:
-        problem.workspace.progress(f"validating fold {number + 1} of {len(folds)}", number / len(folds))
         return _repeated(problem.without(folds[number]))(problem.rows.take(folds[number]))
 
-    cards = successes(held_out, range(len(folds)), len(folds), "VALIDATION_FAILED")
+    cards = successes(problem, "validating fold", held_out, len(folds), "VALIDATION_FAILED")
     card = Scorecard.join(cards)
     # A stored curve must not give each patient's risk away.
     report = Report(tables=card.tables(most_roc_points=min(max(len(card.weights) // 5, 1), 200)))
@@ -83,12 +82,13 @@ def _nested(problem: Problem, count: int, names: Sequence[str], apparent: Vector
 def _optimism(problem: Problem, count: int, names: Sequence[str], apparent: Vector) -> _Outcome:
     """Efron's: a resample's fit does better on its own rows than on all, by about as much as the real fit flatters."""
     count = count or _DEFAULT_RESAMPLES
+    resamples = Resamples(problem, count)
 
-    def optimism(rows: Indices) -> Vector:
-        judge = _repeated(part := problem.on(rows))
+    def optimism(number: int) -> Vector:
+        judge = _repeated(part := problem.on(resamples.rows(number)))
         return _values(judge(part.rows), names) - _values(judge(problem.rows), names)
 
-    found = successes(optimism, draw_resamples(problem, count), count, "VALIDATION_FAILED")
+    found = successes(problem, "resample", optimism, count, "VALIDATION_FAILED")
     report = Report(notes=[f"Validated by the optimism of {count:,} resamples{_by_group(problem)}."])
     rows, columns = problem.training.matrix.shape
     if problem.estimator.traits.keeps_rows or 2 * columns > rows:
