@@ -1,0 +1,44 @@
+"""Fits a small model of each kind that has compiled loops, so that numba caches them."""
+
+import importlib
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat.design.frame import Frame
+from betahat.modeling.fitting import fit
+from betahat.modeling.manifest import FitSpec
+from betahat.modeling.problem import Workspace
+from betahat.plugin.catalogue import load_catalogue
+
+FITS = [
+    ("gam", "y ~ s(a) + te(b, c)", {}),
+    ("gam", "event ~ s(a) + b", {"family": "binomial"}),
+    ("lars", "y ~ x", {}),
+    ("lasso", "y ~ x", {}),
+    ("lasso", "y ~ wide", {}),
+    ("lasso", "event ~ x", {"family": "binomial"}),
+    ("mixed", "y ~ a + (1 + a | patient) + (1 | site)", {}),
+    ("mixed", "event ~ a + (1 | patient) + (1 | site)", {"family": "binomial"}),
+    ("smoothing_spline", "y ~ a", {}),
+    ("subset", "y ~ x", {}),
+    ("svm", "event ~ x", {}),
+    ("svm", "event ~ x", {"kernel": "linear"}),
+    ("svm", "y ~ x", {}),
+]
+
+
+def made_up(rows: int) -> dict[str, NDArray[np.float64]]:
+    random = np.random.default_rng(0)
+    wide = random.normal(size=(rows, 2 * rows))
+    y = wide[:, :4].sum(axis=1) + random.normal(size=rows)
+    groups = {"patient": np.arange(rows) % 25.0, "site": np.arange(rows) % 7.0}
+    columns = {"a": wide[:, 0], "b": wide[:, 1], "c": wide[:, 2], "x": wide[:, :12], "wide": wide}
+    return groups | columns | {"y": y, "event": (y > 0) * 1.0}
+
+
+if __name__ == "__main__":
+    importlib.import_module("betahat_plugins.neighbors.kernels")  # which compiles it
+    frame, workspace = Frame.of(made_up(200)), Workspace(load_catalogue())
+    for estimator, formula, params in FITS:
+        fit(FitSpec(estimator, formula, params, None), frame, workspace)

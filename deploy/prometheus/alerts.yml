@@ -1,0 +1,1 @@
+../helm/betahat/alerts.yml
