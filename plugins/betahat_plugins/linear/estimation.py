@@ -6,19 +6,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from betahat.numerics.blocks import some_rows
+from betahat.numerics.blocks import map_blocks
 from betahat.numerics.families import NegativeBinomial
 from betahat.numerics.irls import GlmPoint, GlmProblem
 from betahat.numerics.least_squares import Basis, DenseDesign, invert
 from betahat.numerics.scoring import P, Solution, maximize
 from betahat.numerics.separation import separating_columns
 from betahat.plugin import Indices, Mask, Refusal, Training, Vector, listed, quoted
+from betahat_plugins.linear.head_start import head_start
 from betahat_plugins.linear.inference import column_names
 
 # Most fits are done well within the first number. Only those that are not pay for the test of separation.
 _USUAL_ITERATIONS, _MOST_ITERATIONS = 25, 1000
 _THETA_ROUNDS = 500
-_SUBSAMPLE_SHARE = 16
 
 
 def climb(
@@ -93,25 +93,13 @@ def null_deviance(problem: GlmProblem, intercept: bool) -> float:
         return float(weights @ family.unit_deviance(y, family.link.mean(problem.offset)))
     if not problem.offset.any() and not problem.firth:
         mean = np.average(y, weights=weights, keepdims=True)
-        return float(weights @ family.unit_deviance(y, mean))
+        if family.highest == 1 and not y @ (1 - y):
+            y, weights = np.array([0.0, 1.0]), np.array([weights @ (1 - y), weights @ y])
+        return float(sum(map_blocks(lambda rows: weights[rows] @ family.unit_deviance(y[rows], mean), len(y), 2)))
     null = dataclasses.replace(problem, design=DenseDesign(np.empty((len(y), 0)), np.empty(0), intercept=True))
     start = null.start()
     solution = start and maximize(null.at, start, _MOST_ITERATIONS)
     return solution.point.working.deviance if solution and solution.converged else np.nan
-
-
-def _start(training: Training, design: DenseDesign, problem: GlmProblem) -> GlmPoint:
-    if design.rows >= _SUBSAMPLE_SHARE * max(2000, 100 * design.size):
-        # A fit to a subsample is cheap, and close enough to save most of the passes over all rows.
-        rows = some_rows(design.rows, design.rows // _SUBSAMPLE_SHARE)
-        small = GlmProblem(
-            design.subsample(rows), problem.family, problem.response[rows], problem.weights[rows], problem.offset[rows]
-        )
-        if (start := small.start()) and (rough := maximize(small.at, start, 12)).converged:
-            point = problem.at(rough.point.coefficients)
-            if np.isfinite(point.objective):
-                return point
-    return valid_start(training, problem)
 
 
 def valid_start(training: Training, problem: GlmProblem) -> GlmPoint:
@@ -126,7 +114,8 @@ def _estimate_coefficients(
     family, way_out = problem.family, "set the parameter `firth` to true"
     if family.nuisance or family.estimates_dispersion:
         way_out = f"use the {'binomial' if family.highest == 1 else 'poisson'} family and {way_out}"
-    return estimate_from(training, basis, start or _start(training, basis.design, problem), way_out)
+    start = start or head_start(basis, problem) or valid_start(training, problem)
+    return estimate_from(training, basis, start, way_out)
 
 
 def estimate_from(training: Training, basis: Basis, start: GlmPoint, way_out: str) -> Solution[GlmPoint]:

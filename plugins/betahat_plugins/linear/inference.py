@@ -1,6 +1,7 @@
 """What `ols` and `glm` both do around their fits: aliasing, covariances, tests and tables."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
@@ -22,6 +23,7 @@ from betahat.plugin import (
     listed,
     quoted,
 )
+from betahat_plugins.linear.designs import fastest
 
 Covariance = Annotated[
     Literal["classical", "hc3"],
@@ -43,7 +45,7 @@ def estimable_basis(training: Training, copies: int = 1) -> Basis:
             "use fewer terms, or a penalised or component method",
         )
     training.reserve(8 * (rows * (columns + 12 * copies) + 14 * (copies * columns) ** 2))
-    basis = find_basis(training.matrix, training.intercept, training.weights)
+    basis = find_basis(training.matrix, training.intercept, training.weights, partial(fastest, terms=training.terms))
     if not len(basis.kept):
         raise Refusal("NOTHING_TO_FIT", f"{listed(training.column_names)} is zero in every row")
     return basis
@@ -68,8 +70,10 @@ def exactness_notes(training: Training, df: float, residual_squares: float, resp
 
 def leverages(design: DenseDesign, inverse: Matrix, weights: Vector) -> Vector:
     """The hat values. One within rounding of 1 is exactly 1."""
-    values = weights * design.squared_norms(inverse)
-    return np.where(values > 1 - 1e-9, 1.0, values)
+    values = design.squared_norms(inverse)
+    values *= weights
+    values[values > 1 - 1e-9] = 1.0
+    return values
 
 
 def hc3_root(training: Training, design: DenseDesign, inverse: Matrix, leverage: Vector, scores: Vector) -> Matrix:

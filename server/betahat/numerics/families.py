@@ -26,8 +26,8 @@ class Working(NamedTuple):
 
     @property
     def pearson(self) -> float:
-        informative = self.information > 0
-        return float(np.sum(self.score[informative] ** 2 / self.information[informative]))
+        squares = self.score**2
+        return float(np.divide(squares, self.information, out=np.zeros_like(squares), where=self.information > 0).sum())
 
 
 class Curvature(NamedTuple):
@@ -142,7 +142,7 @@ class Gaussian(Family):
         return (y - mu) ** 2
 
     def log_likelihood(self, y: Vector, weights: Vector, deviance: float) -> float:
-        return float(np.log(weights).sum() - len(y) * (np.log(2 * np.pi * deviance / len(y)) + 1)) / 2
+        return float(np.log(weights[weights != 1]).sum() - len(y) * (np.log(2 * np.pi * deviance / len(y)) + 1)) / 2
 
     def first_guess(self, y: Vector, weights: Vector) -> Vector:
         if self.link.name == "identity":

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from betahat.numerics.arrays import Matrix, Vector
+from betahat.numerics.blocks import map_blocks
 from betahat.numerics.families import Family, Working
 from betahat.numerics.least_squares import invert, penalized_factor, solve_normal
 from betahat.numerics.scoring import Point
@@ -90,8 +91,11 @@ class GlmPoint:
 
     @cached_property
     def magnitude(self) -> float:
-        size = np.abs(self.eta) + np.abs(self.problem.offset) + self.problem.family.link.logarithmic
-        return float(self.working.information @ (size * size))
+        def of(rows: slice) -> float:
+            size = np.abs(self.eta[rows]) + np.abs(self.problem.offset[rows]) + self.problem.family.link.logarithmic
+            return float(self.working.information[rows] @ (size * size))
+
+        return sum(map_blocks(of, len(self.eta), 1))
 
     def is_near(self, other: Point) -> bool:
         assert isinstance(other, GlmPoint)
@@ -99,7 +103,10 @@ class GlmPoint:
 
 
 def predictors_agree(one: Matrix, other: Matrix) -> bool:
-    return bool(np.all(np.abs(one - other) <= 1e-4 * (1 + np.abs(one))))
+    def agree(rows: slice) -> bool:
+        return bool(np.all(np.abs(one[rows] - other[rows]) <= 1e-4 * (1 + np.abs(one[rows]))))
+
+    return all(map_blocks(agree, len(one), 1))
 
 
 class FirthPoint(GlmPoint):

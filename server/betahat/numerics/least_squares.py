@@ -1,6 +1,7 @@
 """A dense model matrix, in coordinates where least squares is safe."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,8 @@ ALIAS_TOLERANCE = 1e-9
 # Cross-products square the condition number. Up to here they keep ten digits.
 _SAFE_CONDITION = 1e3
 _ROUNDING = 64 * EPSILON
+# A change in the residuals of this relative size is not worth a pass over the rows.
+_UNSEEN = 1e-13
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ class DenseDesign:
         return len(self.centre) + self.intercept
 
     @property
-    def _run(self) -> int:
+    def run(self) -> int:
+        """The least rows in a block that is copied."""
         return long_run(self.rows, self.size)
 
     def block(self, rows: slice | Indices, scale: Vector | None = None) -> Matrix:
@@ -48,21 +52,36 @@ class DenseDesign:
         return block
 
     def subsample(self, rows: slice | Indices) -> "DenseDesign":
-        return DenseDesign(np.asfortranarray(self.matrix[rows]), self.centre, self.intercept, self.far)
+        """A copy of some rows, in Fortran order."""
+        chosen = np.arange(self.rows)[rows]
+        columns = np.empty((len(self.centre), len(chosen)))
+
+        def gather(run: slice) -> None:
+            for column in range(run.start, run.stop):
+                columns[column] = self.matrix[:, column][chosen]
+
+        map_blocks(gather, len(columns), len(chosen))
+        return DenseDesign(columns.T, self.centre, self.intercept, self.far)
+
+    def part(self, rows: slice) -> "DenseDesign":
+        """A view of a run of rows. Several products with it read them from memory only once."""
+        return DenseDesign(self.matrix[rows], self.centre, self.intercept, self.far)
 
     def times(self, coefficients: Vector) -> Vector:
         """Xb."""
         if self.far:
-            parts = map_blocks(lambda rows: self.block(rows) @ coefficients, self.rows, self.size, self._run)
+            parts = map_blocks(lambda rows: self.block(rows) @ coefficients, self.rows, self.size, self.run)
             return np.concatenate(parts)
         slopes = coefficients[self.intercept :]
         constant = coefficients[: self.intercept].sum() - self.centre @ slopes
-        return np.concatenate(map_blocks(lambda rows: self.matrix[rows] @ slopes + constant, self.rows, 4))
+        products = np.empty(self.rows)
+        map_blocks(lambda rows: np.add(self.matrix[rows] @ slopes, constant, out=products[rows]), self.rows, 4)
+        return products
 
     def project(self, values: Vector) -> Vector:
         """X'v."""
         if self.far:
-            return sum_blocks(lambda rows: values[rows] @ self.block(rows), self.rows, self.size, self._run)
+            return sum_blocks(lambda rows: values[rows] @ self.block(rows), self.rows, self.size, self.run)
         total = values.sum()
         products = sum_blocks(lambda rows: values[rows] @ self.matrix[rows], self.rows, 4) - total * self.centre
         return np.concatenate([[total], products]) if self.intercept else products
@@ -75,7 +94,7 @@ class DenseDesign:
             block = self.block(rows, scale)
             return block.T @ block
 
-        return sum_blocks(product, self.rows, self.size, self._run)
+        return sum_blocks(product, self.rows, self.size, self.run)
 
     def factor(self, weights: Vector | None) -> Matrix:
         """An upper triangle R with R'R = X'WX."""
@@ -97,7 +116,7 @@ class DenseDesign:
             turned = root.T @ self.block(rows).T
             return np.asarray(np.einsum("ij,ij->j", turned, turned))
 
-        return np.concatenate(map_blocks(norms, self.rows, self.size, self._run))
+        return np.concatenate(map_blocks(norms, self.rows, self.size, self.run))
 
 
 def _safe_cholesky(gram: Matrix) -> Matrix | None:
@@ -158,12 +177,17 @@ class Basis:
         return result
 
 
-def find_basis(matrix: Matrix, intercept: bool, weights: Vector) -> Basis:
-    """Drops each column with under ALIAS_TOLERANCE of its centred length left after the earlier ones."""
+def find_basis(
+    matrix: Matrix, intercept: bool, weights: Vector, hold: Callable[[DenseDesign], DenseDesign] = lambda design: design
+) -> Basis:
+    """Drops each column with under ALIAS_TOLERANCE of its centred length left after the earlier ones.
+
+    `hold` may give the matrix a faster form.
+    """
     sample = matrix[some_rows(len(matrix), 1000)]
     centre = sample.mean(axis=0) if intercept else np.zeros(matrix.shape[1])
     far = bool(np.any(np.abs(centre) > 100 * sample.std(axis=0)))
-    columns = DenseDesign(matrix, centre, intercept, far)
+    columns = hold(DenseDesign(matrix, centre, intercept, far))
     unequal = None if np.all(weights == 1) else weights
     size, total = columns.size, weights.sum()
     # Whatever is smaller than this is the rounding of the column's own values.
@@ -220,11 +244,16 @@ def _drop_aliased(triangle: Matrix, thresholds: Vector) -> tuple[Indices, Matrix
 
 def least_squares(design: DenseDesign, triangle: Matrix, response: Vector, weights: Vector) -> tuple[Vector, Vector]:
     """The coefficients and residuals, given the design's factor under the same weights."""
-    coefficients = np.zeros(design.size)
-    residuals = response
-    # The second round wins back the digits that the normal equations lose.
-    for _ in range(2):
-        step = solve_normal(triangle, design.project(weights * residuals))
-        coefficients += step
-        residuals = residuals - design.times(step)
-    return coefficients, residuals
+    coefficients = solve_normal(triangle, design.project(weights * response))
+    residuals = np.empty(design.rows)
+
+    def leftover(rows: slice) -> Vector:
+        part = design.part(rows)
+        residuals[rows] = response[rows] - part.times(coefficients)
+        return part.project(weights[rows] * residuals[rows])
+
+    # A second round wins back the digits that the normal equations lose.
+    step = solve_normal(triangle, sum_blocks(leftover, design.rows, 4))
+    if np.sum((triangle @ step) ** 2) > _UNSEEN**2 * np.einsum("i,i,i", weights, residuals, residuals):
+        residuals -= design.times(step)
+    return coefficients + step, residuals

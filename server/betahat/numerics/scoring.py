@@ -10,7 +10,7 @@ from betahat.numerics.arrays import EPSILON, Matrix, Vector
 from betahat.numerics.least_squares import solve_normal
 
 # A step that would gain less than this share of the objective is the last.
-_TOLERANCE = 1e-14
+TOLERANCE = 1e-14
 _HALVINGS = 60
 
 
@@ -62,7 +62,7 @@ def maximize(
         gain = float(point.gradient @ step)
         if not np.isfinite(gain):
             break
-        negligible = gain <= _TOLERANCE * abs(point.objective) + (1e3 * EPSILON) ** 2 * point.magnitude
+        negligible = gain <= TOLERANCE * abs(point.objective) + (1e3 * EPSILON) ** 2 * point.magnitude
         for _ in range(_HALVINGS):
             trial = evaluate(point.coefficients + step)
             if np.isfinite(trial.objective) and (negligible or _improves(point, trial, step)):
