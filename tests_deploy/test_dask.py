@@ -27,6 +27,8 @@ def cluster(tmp_path_factory):
     # These workers try to spill whatever they hold.
     eager = {"TARGET": "0.0001", "SPILL": "0.0001", "MONITOR_INTERVAL": "20ms"}
     variables = {f"DASK_DISTRIBUTED__WORKER__MEMORY__{name}": value for name, value in eager.items()}
+    # Otherwise Dask may drop a worker's copy of the rows while it is idle, and fetch it again.
+    variables["DASK_DISTRIBUTED__SCHEDULER__ACTIVE_MEMORY_MANAGER__START"] = "False"
     with Cluster(tmp_path_factory.mktemp("cluster"), **variables) as cluster:
         yield cluster
 
@@ -198,6 +200,14 @@ def test_a_worker_with_another_plugin_is_refused_even_if_it_joins_late(start, st
     for fit in (waiting.result, lambda: slowly(client, 0)):
         with refused("DASK_MISMATCH", "tcp://", "its awkward is 1.1, and the server's 1.0", code="FAILED_PRECONDITION"):
             fit()
+
+
+def test_a_worker_without_betahat_is_named(start, stack, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['betahat'] = None")
+    cluster = stack.enter_context(Cluster(tmp_path, workers=0))
+    cluster.add_worker(PYTHONPATH=str(tmp_path))
+    with refused("DASK_MISMATCH", "worker tcp://", "cannot load betahat", code="FAILED_PRECONDITION"):
+        slowly(start("--dask", cluster.address).client, 0)
 
 
 def test_predictions_go_on_when_the_scheduler_is_lost(start, stack, tmp_path, threads):
