@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-browser test-clients test-interop screenshot lint lint-clients proto
+.PHONY: demo test test-deploy test-browser test-clients test-interop screenshot lint lint-clients proto
 .PHONY: benchmark pins clean
 
 demo: .venv/.run
@@ -16,6 +16,18 @@ test-browser: .venv/.test .venv/.browser
 
 screenshot: .venv/.test .venv/.browser
 	PYTHONPATH=tests $(BIN)/python server/browser_tests/screenshot.py
+
+# It needs micromamba, apt-get and systemd-analyze.
+test-deploy: .venv/.test .venv/.extras .venv/.deploy .cache/deploy/bin/helm .cache/prometheus/usr/bin/promtool
+	$(BIN)/pytest tests_deploy
+
+.cache/deploy/bin/helm:
+	micromamba create --yes --prefix $(CURDIR)/.cache/deploy --channel conda-forge kubernetes-helm=4 docker-compose=5
+
+# conda-forge's build lacks promtool. Debian's is only unpacked, so that no service starts.
+.cache/prometheus/usr/bin/promtool:
+	mkdir -p .cache/prometheus
+	cd .cache/prometheus && apt-get download prometheus && dpkg --extract prometheus_*.deb .
 
 lint: .venv/.lint
 	$(BIN)/ruff check
@@ -101,6 +113,8 @@ pins:
 	$(PIN) --upgrade -c requirements/run.txt --group test -o requirements/test.txt
 	$(PIN) --upgrade -c requirements/run.txt -c requirements/test.txt --group lint -o requirements/lint.txt
 	$(PIN) --upgrade -c requirements/run.txt --group browser -o requirements/browser.txt
+	$(PIN) --upgrade -c requirements/run.txt -c requirements/test.txt pyproject.toml --all-extras -o requirements/extras.txt
+	$(PIN) --upgrade -c requirements/extras.txt -c requirements/test.txt --group deploy -o requirements/deploy.txt
 
 clean:
 	rm -rf .venv .cache
@@ -112,7 +126,7 @@ clean:
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@
 
-.venv/.test .venv/.lint .venv/.browser: .venv/.%: requirements/%.txt .venv/.run
+.venv/.test .venv/.lint .venv/.browser .venv/.extras .venv/.deploy: .venv/.%: requirements/%.txt .venv/.run
 	$(BIN)/pip install --quiet -r $<
 	@touch $@
 
