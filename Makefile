@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: demo test test-deploy test-browser test-clients test-interop screenshot lint lint-clients proto
-.PHONY: benchmark pins clean
+.PHONY: test-postgres benchmark pins clean
 
 demo: .venv/.run
 	$(BIN)/betahat demo
 
 test: .venv/.test
 	$(BIN)/pytest
+
+# It needs PostgreSQL's server installed, and starts one of its own.
+test-postgres: .venv/.test
+	$(BIN)/pytest --postgres $(patsubst %,tests/test_%.py,replicas processes registry gates jobs access)
 
 # These two need Chromium.
 test-browser: .venv/.test .venv/.browser
@@ -98,7 +102,8 @@ test-interop: .venv/.test .cache/mlserver/.installed .cache/triton/.installed .c
 	micromamba create --yes --prefix $(CURDIR)/.cache/grpcurl --channel conda-forge grpcurl
 
 # Each is a script in benchmarks/. Some peers are R's, which needs micromamba.
-BENCHMARKS ?= predict fit shrinkage selection projection smoothers additive mixed neighbors discriminant svm console scale
+BENCHMARKS ?= predict fit shrinkage selection projection smoothers additive mixed neighbors discriminant svm console scale \
+	everything
 benchmark: .venv/.test .cache/mlserver/.installed .cache/fitters/.installed .cache/r/bin/Rscript
 	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
 
