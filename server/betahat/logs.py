@@ -28,6 +28,10 @@ def describe(error: BaseException) -> dict[str, object]:
 
 
 class _JsonFormatter(logging.Formatter):
+    def __init__(self, constant: dict[str, object]) -> None:
+        super().__init__()
+        self._constant = constant
+
     def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -39,11 +43,12 @@ class _JsonFormatter(logging.Formatter):
         if ids := trace.get():
             entry["trace_id"], entry["span_id"] = ids
         raised = describe(record.exc_info[1]) if record.exc_info and record.exc_info[1] else {}
-        return json.dumps(entry | getattr(record, "fields", {}) | raised, default=str)
+        return json.dumps(entry | self._constant | getattr(record, "fields", {}) | raised, default=str)
 
 
-def configure(level: str) -> None:
+def configure(level: str, **constant: object) -> None:
+    """`constant` goes into every line."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_JsonFormatter())
+    handler.setFormatter(_JsonFormatter(constant))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     _logger.setLevel(level.upper())

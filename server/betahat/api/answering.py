@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from google.protobuf.message import Message
 
-from betahat.api.calls import Door
+from betahat.api.calls import BYTES_A_CALL, Door
 from betahat.api.moulds import Asked, ReplyMoulds, RequestMoulds
 from betahat.api.rpc import RpcContext
 from betahat.design.frame import Frame
@@ -84,8 +84,8 @@ def message_handler(answerer: Answerer, dialect: Dialect) -> Callable[..., Await
         return read(content)
 
     async def handle(content: bytes, context: RpcContext, position: Position | None = None) -> bytes:
-        began = time.perf_counter()
-        door.calls_in_progress += 1
+        began, weight = time.perf_counter(), 1 + len(content) // BYTES_A_CALL
+        door.calls_in_progress += weight
         try:
             request, asked, frame = requests.read(content) or await read_anew(content, context)
             ref = asked.model or (position.served.model if position and position.served else "")
@@ -98,10 +98,13 @@ def message_handler(answerer: Answerer, dialect: Dialect) -> Callable[..., Await
                 if request:
                     requests.learn(content, request, asked, frame, served)
         except (Exception, asyncio.CancelledError) as error:
-            return await refuse(context, meter.failed(began, error, context))
+            refusal = meter.failed(began, error, context)
+        else:
+            meter.succeeded(began)
+            return reply
         finally:
-            door.calls_in_progress -= 1
-        meter.succeeded(began)
-        return reply
+            door.calls_in_progress -= weight
+        # No longer counted, so that calls which are being refused do not crowd out others.
+        return await refuse(context, refusal)
 
     return handle

@@ -32,6 +32,10 @@ _TRACEPARENT = re.compile(
 _PROBES = {"Health", "Metrics", "OpenApi", "Reflection", "ServerLive", "ServerReady"}
 _UNLOGGED = {"ModelInfer", "ModelReady", "ModelStreamInfer", "Predict", "PredictStream", *_PROBES}
 _SERVED_WHILE_DRAINING = {"ModelStreamInfer", "PredictStream", *_PROBES}
+# Some of these end an overload, and the others show it.
+_NEVER_SHED = {"CancelJob", "Promote", "Rollback", *_PROBES}
+# A message counts as one more call for each of these.
+BYTES_A_CALL = 256 << 10
 
 
 class Context(Protocol):
@@ -117,9 +121,9 @@ class Meter:
 class Door:
     """The way in for every call on both ports."""
 
-    def __init__(self, metrics: Metrics, tokens: access.Tokens | None) -> None:
-        self._metrics, self._tokens = metrics, tokens
-        self.calls_in_progress = 0
+    def __init__(self, metrics: Metrics, tokens: access.Tokens | None, most_calls: int) -> None:
+        self._metrics, self._tokens, self._most_calls = metrics, tokens, most_calls
+        self.calls_in_progress = 0  # a large message counts for more: see BYTES_A_CALL
         self.draining = False
 
     def admit(self, operation: str, model: str, context: Context) -> None:
@@ -129,11 +133,17 @@ class Door:
         """
         if self.draining and operation not in _SERVED_WHILE_DRAINING:
             raise Refusal("SHUTTING_DOWN", "the server is shutting down; try again shortly", "UNAVAILABLE")
-        if self._tokens is not None and (token := self.identify(operation, context)):
+        if self._tokens is not None and (token := self._token(operation, context)):
             access.check_name(token, operation, model)
 
-    def identify(self, operation: str, context: Context) -> Token | None:
-        """The part of `admit` that needs no message, so that a stranger's is never read."""
+    def identify(self, operation: str, context: Context) -> None:
+        """Comes before a message is read, so that neither a stranger's nor one too many ever is."""
+        if self.calls_in_progress > self._most_calls and operation not in _NEVER_SHED:
+            message = "the server has as many calls in progress as --max-calls allows; try again shortly"
+            raise Refusal("OVERLOADED", message, "RESOURCE_EXHAUSTED")
+        self._token(operation, context)
+
+    def _token(self, operation: str, context: Context) -> Token | None:
         if self._tokens is None or operation in PUBLIC:
             return None
         token = self._tokens.find(_secret(context))
@@ -173,10 +183,14 @@ class Operation(NamedTuple):
         first = await anext(requests, None) or self.request_kind()
         for operation, name in _asked(self.method.name, first):
             self.door.admit(operation, name, context)
+        await self.run_admitted(first, requests, context, reply)
 
+    async def run_admitted(
+        self, first: Message, rest: AsyncIterator[Message], context: Context, reply: Callable[[Any], Any]
+    ) -> None:
         async def all_requests() -> AsyncIterator[Message]:
             yield first
-            async for request in requests:
+            async for request in rest:
                 yield request
 
         result = self.function(all_requests() if self.method.client_streaming else first, context)

@@ -47,3 +47,17 @@ def claim_ports(settings: Settings) -> socket.socket:
     http = bind(settings.http_port, "--http-port")
     http.listen()
     return http
+
+
+def reserve_shared_port(beside: socket.socket, port: int) -> socket.socket:
+    """Holds the gRPC port for a server's own processes, even while none of them listens."""
+    reserved = socket.socket(beside.family)
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        reserved.setsockopt(socket.SOL_SOCKET, option, 1)
+    try:
+        reserved.bind((beside.getsockname()[0], port))
+    except OSError as error:
+        raise Refusal("PORT_IN_USE", f"cannot listen on the port {port}: {error.strerror}", "UNAVAILABLE") from None
+    # It was only needed to get past an earlier server's closed connections, and would let another server in.
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+    return reserved

@@ -12,11 +12,14 @@ from collections.abc import Callable
 
 import grpc
 import numpy as np
+from google.protobuf.descriptor import ServiceDescriptor
+from grpc_health.v1.health_pb2 import HealthCheckResponse
+from prometheus_client.registry import Collector
 
 from betahat import limits, logs
 from betahat.api import console, prediction
 from betahat.api.answering import Answerer
-from betahat.api.calls import Door, operations
+from betahat.api.calls import Door, Operation, operations
 from betahat.api.http import routes
 from betahat.api.http.app import App
 from betahat.api.http.server import HttpServer, own_pages
@@ -24,6 +27,7 @@ from betahat.api.inference import metadata
 from betahat.api.inference import rest as inference_rest
 from betahat.api.inference import rpc as inference_rpc
 from betahat.api.ports import address_of
+from betahat.api.processes.team import Team
 from betahat.api.registry import Registry
 from betahat.api.rpc import Handlers
 from betahat.api.tls import Certificates
@@ -38,8 +42,6 @@ from betahat_wire.v1 import registry_pb2, training_pb2
 _TRAINING = training_pb2.DESCRIPTOR.services_by_name["TrainingService"]
 _REGISTRY = registry_pb2.DESCRIPTOR.services_by_name["RegistryService"]
 _OPTIONS = [
-    # gRPC's default would let a second server bind the same port and quietly take half the calls.
-    ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
     # Devices idle for hours. They may ping every 10 s, and we ping them to notice those that vanished.
     ("grpc.keepalive_permit_without_calls", 1),
@@ -52,7 +54,10 @@ _STREAM_GRACE_SECONDS = 0.5
 
 
 async def serve(
-    settings: Settings, http_socket: socket.socket, on_ready: Callable[[str, str], None] | None = None
+    settings: Settings,
+    http_socket: socket.socket,
+    on_ready: Callable[[str, str], None] | None = None,
+    team: Team | None = None,
 ) -> None:
     """Returns after SIGTERM or SIGINT. `on_ready` gets the two addresses, on a thread of its own."""
     stopping = asyncio.Event()
@@ -64,39 +69,46 @@ async def serve(
     np.seterr(all="ignore")  # for every call, since tasks and their threads inherit it
 
     certificates = Certificates(settings) if settings.tls_cert else None
-    service = Service(settings)
-    await service.open()
+    service = Service(settings, is_keeper=team is None or team.is_keeper)
     tokens = Tokens(service.store) if settings.auth else None
     if tokens is not None and not len(tokens):
         logs.event("no_tokens", logging.WARNING, advice="every call is refused until `betahat token create` makes one")
     refreshing = [asyncio.create_task(one.keep_fresh()) for one in (certificates, tokens) if one is not None]
-    door = Door(service.metrics, tokens)
+    door = Door(service.metrics, tokens, settings.max_calls)
     handlers, answerer = Handlers(door), Answerer(service, door)
+    kept = _operations(door, (_TRAINING, Training(service)), (_REGISTRY, Registry(service)))
     by_name = {
-        operation.method.name: operation
-        for descriptor, servicer in (
-            (prediction.SERVICE, prediction.Prediction(answerer)),
-            (_TRAINING, Training(service)),
-            (_REGISTRY, Registry(service)),
-            (metadata.SERVICE, metadata.Metadata(service, door)),
-        )
-        for operation in operations(descriptor, servicer, door)
+        **_operations(door, (prediction.SERVICE, prediction.Prediction(answerer))),
+        **(await team.join(service, kept) if team else kept),
+        **_operations(door, (metadata.SERVICE, metadata.Metadata(service, door))),
     }
+    await service.open()
     handlers.add_operations(by_name.values())
     # Predictions have handlers of their own, which take the place of the general one.
     prediction.add_handlers(handlers, answerer)
     inference_rpc.add_handlers(handlers, answerer)
     checks = await handlers.add_standard([prediction.SERVICE, _TRAINING, _REGISTRY, metadata.SERVICE])
-    age = math.ceil(1000 * settings.max_connection_age)
-    server = grpc.aio.server(handlers=[handlers], options=_OPTIONS + [("grpc.max_connection_age_ms", age)] * bool(age))
+    server = grpc.aio.server(handlers=[handlers], options=_options(settings))
 
+    async def own_metrics() -> Collector:
+        return service.metrics.registry
+
+    async def tell_of_keeper(is_there: bool) -> None:
+        for one in (_TRAINING, _REGISTRY):
+            await checks.set(
+                one.full_name, HealthCheckResponse.SERVING if is_there else HealthCheckResponse.NOT_SERVING
+            )
+
+    pages = console.endpoints(by_name, door, service)
     endpoints = [
         *inference_rest.endpoints(by_name, answerer),
         *routes.endpoints(by_name),
-        *console.endpoints(by_name, door, service),
-        *own_pages(door, service.metrics, by_name),
+        *(map(team.with_traffic, pages) if team else pages),
+        *own_pages(door, team.pool.metrics if team else own_metrics, by_name),
     ]
-    http = HttpServer(App(endpoints, door, settings), certificates.for_http() if certificates else None)
+    if team:
+        refreshing.append(asyncio.create_task(team.watch_keeper(tell_of_keeper)))
+    http = HttpServer(App(endpoints, door, settings), door, certificates.for_http() if certificates else None)
     http_task = asyncio.create_task(http.serve([http_socket]))
     try:
         host, http_port = http_socket.getsockname()[:2]
@@ -113,9 +125,11 @@ async def serve(
         gc.freeze()
         await server.start()
         addresses = address_of(host, port), address_of(host, http_port)
-        logs.event(
-            "ready", grpc=addresses[0], http=addresses[1], store=settings.store, plugins=service.catalogue.loaded
-        )
+        if team:
+            team.on_ready(service.catalogue.loaded)
+        else:
+            plugins = service.catalogue.loaded
+            logs.event("ready", grpc=addresses[0], http=addresses[1], store=settings.store, plugins=plugins)
         if on_ready:
             await asyncio.to_thread(on_ready, *addresses)
         await stopping.wait()
@@ -137,3 +151,17 @@ async def serve(
         await service.close()
         await http_task
     logs.event("stopped")
+
+
+def _operations(door: Door, *servicers: tuple[ServiceDescriptor, object]) -> dict[str, Operation]:
+    return {one.method.name: one for service, servicer in servicers for one in operations(service, servicer, door)}
+
+
+def _options(settings: Settings) -> list[tuple[str, int]]:
+    age = math.ceil(1000 * settings.max_connection_age)
+    return [
+        *_OPTIONS,
+        # gRPC's default would let a second server bind the same port and quietly take half the calls.
+        ("grpc.so_reuseport", int(settings.processes > 1)),
+        *[("grpc.max_connection_age_ms", age)] * bool(age),
+    ]

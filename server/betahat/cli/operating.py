@@ -9,6 +9,7 @@ import typer
 
 from betahat import logs
 from betahat.api.ports import claim_ports
+from betahat.api.processes.supervisor import supervise
 from betahat.cli.demo import run_demo
 from betahat.registry.location import location_of
 from betahat.service.settings import Settings
@@ -40,6 +41,10 @@ def serve(
         float,
         _flag("max_connection_age", "Seconds until a gRPC client is asked to reconnect. 0 is never.", min=0, max=1e6),
     ] = 0.0,
+    processes: Annotated[int, _flag("processes", "Processes that predict.", min=1, max=256)] = Settings.processes,
+    max_calls: Annotated[
+        int, _flag("max_calls", "Calls in progress in a process, beyond which more are refused.", min=100)
+    ] = Settings.max_calls,
     fit_workers: Annotated[int, _flag("fit_workers", "Fits that run at once.", min=1)] = Settings.fit_workers,
     fit_queue: Annotated[int, _flag("fit_queue", "Fits that may wait.", min=0)] = Settings.fit_queue,
     fit_memory: Annotated[
@@ -72,10 +77,13 @@ def _serve(settings: Settings, on_ready: Callable[[str, str], None] | None = Non
     for name in ("BETAHAT_STORE", "PGPASSWORD"):
         os.environ.pop(name, None)
     with claim_ports(settings) as http_socket:
+        logs.configure(settings.log_level)
+        if settings.processes > 1:
+            supervise(settings, http_socket)
+            return
         # The server's imports take most of a second, which the other commands should not pay.
         import uvloop
 
         from betahat.api import server
 
-        logs.configure(settings.log_level)
         uvloop.run(server.serve(settings, http_socket, on_ready))

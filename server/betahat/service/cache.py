@@ -1,10 +1,12 @@
 """A least-recently-used cache, bounded in bytes."""
 
+import logging
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
+from betahat import logs
 from betahat.service.metrics import Metrics
 
 
@@ -54,6 +56,8 @@ class ByteCache(Generic[T]):
                     self._evictions.inc()
                 self._entries[key] = entry
                 self._size += entry.size
+            else:
+                logs.event("too_large_to_cache", logging.WARNING, key=key, size=entry.size, room=self._capacity)
             return entry
 
     def forget(self, has_ended: Callable[[str], bool]) -> None:

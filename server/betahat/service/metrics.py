@@ -43,6 +43,8 @@ class Metrics:
         self.cache_evictions = counter("cache_evictions", "Entries dropped for room.", "cache")
         self.load_failures = counter("version_load_failures", "Versions refused on loading.", "reason")
         self.staleness = gauge("store_staleness_seconds", "Since the store was last read for changes.")
+        self.process_restarts = counter("process_restarts", "Serving processes replaced.")
+        gauge("processes", "Serving processes that answer.").set(1)
         self.plugins = gauge("plugins", "Plugins found at start-up: `loaded` or `skipped`.", "state")
 
     def soon(self, record: Callable[[float], None], value: float) -> None:

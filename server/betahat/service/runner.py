@@ -36,9 +36,11 @@ class _Active:
 class Runner:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self._settings, self._metrics = settings, metrics
-        self._pool = open_pool(
-            settings.fit_workers, settings.dask, lambda cause: metrics.worker_restarts.labels(cause).inc()
-        )
+        # Of a server's processes, only one has workers, and no job reaches the others.
+        if settings.fit_workers:
+            self._pool = open_pool(
+                settings.fit_workers, settings.dask, lambda cause: metrics.worker_restarts.labels(cause).inc()
+            )
         self._active: dict[str, _Active] = {}
         self._failed: dict[str, Job] = {}
         self._closed = False
@@ -106,7 +108,8 @@ class Runner:
         for job_id in self._active:
             self.stop(job_id, _SHUT_DOWN)
         await asyncio.gather(*(active.task for active in self._active.values() if active.task))
-        self._pool.close()
+        if self._settings.fit_workers:
+            self._pool.close()
 
     async def _run(self, job: Job, steps: Steps, held: contextlib.ExitStack) -> None:
         began = time.monotonic()

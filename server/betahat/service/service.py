@@ -26,8 +26,9 @@ from betahat.service.transfer import Transfer
 class Service:
     """Make it on the event loop that will use it."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.store = store = Store(Database.for_serving(settings.store))
+    def __init__(self, settings: Settings, is_keeper: bool = True) -> None:
+        """Of a server's processes, only the keeper claims and upgrades the store."""
+        self.store = store = Store((Database.for_serving if is_keeper else Database.for_reading)(settings.store))
         self.metrics = metrics = Metrics()
         self.catalogue = catalogue = load_catalogue()
         for plugin, why in catalogue.skipped:

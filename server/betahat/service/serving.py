@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from betahat import logs
 from betahat.design.frame import Frame
@@ -13,6 +13,7 @@ from betahat.errors import Refusal, quoted
 from betahat.modeling.manifest import Artifact, Manifest, unpack
 from betahat.modeling.prediction import Answers, Options
 from betahat.modeling.probes import batches_exactly, load_checked
+from betahat.numerics.arrays import Matrix
 from betahat.numerics.blocks import EXACT_BATCH_ROWS
 from betahat.plugin.catalogue import Catalogue
 from betahat.registry import aliases, versions
@@ -21,7 +22,7 @@ from betahat.service.cache import ByteCache
 from betahat.service.metrics import Metrics
 from betahat.service.names import LIVE, parse_ref
 from betahat.service.store import Store
-from betahat.service.traffic import Traffic
+from betahat.service.traffic import Seen, Traffic
 
 # Up to about a millisecond of work stays on the event loop. A thread would cost more than it frees.
 _LOOP_CELLS = 1 << 18
@@ -112,7 +113,10 @@ class Serving:
     def __init__(self, store: Store, catalogue: Catalogue, metrics: Metrics, cache_bytes: int) -> None:
         self.store, self._catalogue, self._metrics = store, catalogue, metrics
         self._cache = ByteCache[Served]("model", cache_bytes, metrics)
-        self.traffic: dict[str, Traffic] = {}  # by version, for those that have been loaded
+        self._traffic: dict[str, Traffic] = {}  # by version, for those that have been loaded
+        # One of several processes replaces these two: with everyone's traffic, and with a way to the keeper.
+        self.traffic: Mapping[str, Seen] = self._traffic
+        self.pass_on_drift: Callable[[str, Matrix, int], None] | None = None
         self._aliases: dict[str, tuple[str, str]] = {}
         self._ahead: asyncio.Queue[str] = asyncio.Queue()  # aliases whose versions callers will soon want
 
@@ -149,7 +153,8 @@ class Serving:
         model, number = self.locate(ref)
 
         def traffic_of(manifest: Manifest) -> Traffic:
-            return self.traffic.setdefault(f"{model}@{number}", Traffic(model, number, manifest, self._metrics))
+            traffic = Traffic(model, number, manifest, self._metrics, self.pass_on_drift)
+            return self._traffic.setdefault(f"{model}@{number}", traffic)
 
         def read() -> Served:
             with self.store.database.reading() as connection:
@@ -163,6 +168,13 @@ class Serving:
 
         return self._cache.load(f"{model}@{number}", read)
 
+    async def add_drift(self, ref: str, counts: Matrix, rows: int) -> None:
+        """What another process has passed on."""
+        if ref not in self._traffic:
+            await self.resolve(ref)
+        if traffic := self._traffic.get(ref):
+            traffic.add_drift(counts, rows)
+
     async def learn(self, news: News) -> None:
         if news.is_fresh_start:
             self._aliases.clear()
@@ -174,8 +186,8 @@ class Serving:
                     self._aliases.pop(spelling, None)
         if news.deleted or news.is_fresh_start:
             await asyncio.to_thread(self._cache.forget, news.has_ended)
-            for ref in filter(news.has_ended, list(self.traffic)):
-                self.traffic.pop(ref).close()
+            for ref in filter(news.has_ended, list(self._traffic)):
+                self._traffic.pop(ref).close()
         for alias in sorted(filter(None, news.aliases.values()), key=lambda alias: alias.alias != LIVE):
             self._ahead.put_nowait(alias.name)
 

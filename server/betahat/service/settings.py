@@ -20,6 +20,8 @@ class Settings:
     tls_key: Path | None = None
     tls_client_ca: Path | None = None
     max_connection_age: float = 0.0
+    processes: int = 1
+    max_calls: int = 1024
     fit_workers: int = 2
     fit_queue: int = 32
     fit_memory: int = 4096

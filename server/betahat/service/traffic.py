@@ -3,6 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -21,10 +22,27 @@ _WINDOW_ROWS = 1000
 _LEAST_ROWS = 50
 
 
+class Seen(Protocol):
+    @property
+    def rows(self) -> dict[str, float]: ...
+
+    @property
+    def drift(self) -> dict[str, float]: ...
+
+
 class Traffic:
     """It outlives the version's stay in the cache."""
 
-    def __init__(self, model: str, number: int, manifest: Manifest, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        model: str,
+        number: int,
+        manifest: Manifest,
+        metrics: Metrics,
+        pass_on: Callable[[str, Matrix, int], None] | None,
+    ) -> None:
+        """With `pass_on`, another process works out the drift from each second's histograms."""
+        self._report = functools.partial(pass_on, f"{model}@{number}") if pass_on else self.add_drift
         self._labels, self._metrics = (model, number), metrics
         self._watched, self._profile = Watched(manifest.fitted.recipe.inputs), manifest.profile
         self._pending: list[Matrix] = []
@@ -77,8 +95,14 @@ class Traffic:
                 return
             self._room = _ROWS_A_SECOND
         values = np.concatenate(pending)
-        self._counts = self._counts * np.exp(-len(values) / _WINDOW_ROWS) + histograms(profile.edges, values)
-        self._seen += len(values)
+        self._report(histograms(profile.edges, values), len(values))
+
+    def add_drift(self, counts: Matrix, rows: int) -> None:
+        """On the event loop."""
+        if not (profile := self._profile):
+            return
+        self._counts = self._counts * np.exp(-rows / _WINDOW_ROWS) + counts
+        self._seen += rows
         if self._seen >= _LEAST_ROWS:
             indices = stability_indices(profile.counts, self._counts).tolist()
             self.drift = dict(zip(self._watched.names, indices, strict=True))

@@ -1,29 +1,33 @@
 """Runs the HTTP port, and serves its pages about the server itself."""
 
+import asyncio
 import contextlib
 import functools
 import ssl
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 import httptools
 import uvicorn
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.registry import Collector
+from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from betahat import limits
-from betahat.api.calls import Door, Operation
+from betahat.api.calls import BYTES_A_CALL, Door, Operation
 from betahat.api.http import openapi
 from betahat.api.http.app import App
 from betahat.api.http.exchange import Endpoint, Exchange, Reply, aside
 from betahat.api.jsonform import text
-from betahat.service.metrics import Metrics
 
 _PLAIN = "text/plain; charset=utf-8"
 # Longer than the minute for which most proxies keep a connection, so that they close it first.
 _IDLE_SECONDS = 120
 
 
-def own_pages(door: Door, metrics: Metrics, operations: Mapping[str, Operation]) -> list[Endpoint]:
+def own_pages(
+    door: Door, metrics: Callable[[], Awaitable[Collector]], operations: Mapping[str, Operation]
+) -> list[Endpoint]:
     def page(path: str, operation: str, make: Callable[[], Reply], is_small: bool = True) -> Endpoint:
         async def handle(exchange: Exchange) -> Reply:
             door.admit(operation, "", exchange)
@@ -31,13 +35,17 @@ def own_pages(door: Door, metrics: Metrics, operations: Mapping[str, Operation])
 
         return Endpoint("GET", path, operation, handle)
 
+    async def scrape(exchange: Exchange) -> Reply:
+        door.admit("Metrics", "", exchange)
+        return Reply(await asyncio.to_thread(generate_latest, await metrics()), 200, CONTENT_TYPE_LATEST)
+
     def readiness() -> Reply:
         return Reply(b"not ready\n", 503, _PLAIN) if door.draining else Reply(b"ready\n", 200, _PLAIN)
 
     return [
         page("/healthz", "Health", lambda: Reply(b"live\n", 200, _PLAIN)),
         page("/readyz", "Health", readiness),
-        page("/metrics", "Metrics", lambda: Reply(generate_latest(metrics.registry), 200, CONTENT_TYPE_LATEST), False),
+        Endpoint("GET", "/metrics", "Metrics", scrape),
         page(
             "/openapi.json", "OpenApi", functools.cache(lambda: Reply(text.dump(openapi.document(operations)))), False
         ),
@@ -45,10 +53,19 @@ def own_pages(door: Door, metrics: Metrics, operations: Mapping[str, Operation])
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, app: App, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, app: App, door: Door, tls: ssl.SSLContext | None) -> None:
+        async def weighed(scope: Scope, receive: Receive, send: Send) -> None:
+            length = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
+            weight = min(length, limits.MESSAGE_BYTES) // BYTES_A_CALL
+            door.calls_in_progress += weight
+            try:
+                await app(scope, receive, send)
+            finally:
+                door.calls_in_progress -= weight
+
         super().__init__(
             uvicorn.Config(
-                app,
+                weighed,
                 http=_Protocol,
                 ws="none",
                 ssl_context_factory=(lambda *_: tls) if tls else None,
