@@ -6,9 +6,11 @@ import pty
 import re
 import subprocess
 
+import numpy as np
 import polars as pl
 import pytest
 
+from betahat.cli.output import print_csv
 from betahat_client import Client
 from support import BETAHAT, ROOT, TRIAL, environment, run
 
@@ -128,3 +130,11 @@ def test_the_demo_fits_predicts_and_keeps_serving(tmp_path):
             finally:
                 demo.terminate()
         assert demo.returncode == 0
+
+
+@pytest.mark.parametrize("label", ["=1+1", " @x", "a;=1+1", "a\t+b", "a\r=1+1", 'a;"=1'])
+def test_no_part_of_a_label_can_start_a_formula(label, capsys):
+    print_csv({"label": np.array([label], object)})
+    cells = re.split(r"[,;\t\r\n]", capsys.readouterr().out)
+    assert [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@"))] == []
+    assert any("'" in cell for cell in cells)

@@ -135,3 +135,8 @@ def test_a_call_may_have_no_deadline(client, timeout):
     assert (
         client.fit("kinds", "ols", LINE | {"tags": [["a"], []] * 2 + [None]}, "y ~ x", timeout=timeout).stats["n"] == 5
     )
+
+
+def test_every_spelling_of_nan_gives_one_digest(client, name):
+    of_r = np.array([0x7FF00000000007A2], np.uint64).view(float)[0]
+    assert len({client.upload(name, {"x": np.array([1.0, gap])}).digest for gap in (np.nan, -np.nan, of_r)}) == 1

@@ -119,3 +119,12 @@ def test_the_command_prints_and_draws_a_path(server, tmp_path):
     result = run(*words, BETAHAT_ADDRESS=server.address)
     assert "one_se" in result.stdout, result.stderr
     assert "site[west]" in plot.read_text()
+
+
+def test_the_order_of_tied_rows_does_not_decide_the_folds(client):
+    random = np.random.default_rng(0)
+    rows = {name: random.integers(3, size=200) for name in ("a", "b", "y")} | {"g": random.choice(["u", "v"], 200)}
+    order = random.permutation(200)
+    shuffled = {name: values[order] for name, values in reversed(rows.items())}
+    first, second = (client.path("ols", one, "y ~ .").stats["cv_loss"] for one in (rows, shuffled))
+    assert_allclose(first, second, 1e-12)

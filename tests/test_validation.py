@@ -63,6 +63,8 @@ def test_failed_resamples_are_counted(client):
     assert any("failed" in note for note in report.notes)
     with refused("INVALID_OPTION", "jackknife"):
         client.validate("ols", rows, "y ~ x", method="jackknife")
+    with refused("UNSUPPORTED", "`knn`", "`cv`"):
+        client.validate("knn", rows, "y ~ x", method="bootstrap")
     with refused("UNSUPPORTED", "response"):
         client.validate("pca", rows, "~ .")
 

@@ -17,6 +17,8 @@ from betahat_client import BetahatError, Table
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SIGNED_NUMBER = re.compile(r"[-+]\d+(?:\.\d+)?")
+# A spreadsheet would run these, and may start a cell after any of those separators.
+_FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[-=+@])')
 _DIGITS = 4
 
 
@@ -83,9 +85,7 @@ def print_csv(table: Table) -> None:
     """Every digit is kept, and a number that does not exist is an empty cell."""
 
     def text(value: str | None) -> str | None:
-        # A spreadsheet would run these as formulas.
-        is_formula = value and value.lstrip()[:1] in tuple("=+-@") and not _SIGNED_NUMBER.fullmatch(value)
-        return f"'{value}" if is_formula else value
+        return value if not value or _SIGNED_NUMBER.fullmatch(value) else _FORMULA.sub(r"\1'", value)
 
     def cells(values: Any) -> Any:
         if values.dtype != object:

@@ -105,6 +105,9 @@ class FrameWriter:
         if rows.stop > self.rows:
             raise Refusal("INVALID_TABLE", f"more than {self.rows:,} rows arrived; give their number in `total_rows`")
         self._numbers[rows] = chunk.numbers
+        # R and Go spell NaN with other bits, and the digest must not depend on the caller's language.
+        if (missing := np.isnan(chunk.numbers)).any():
+            self._numbers[rows][missing] = np.nan
         for target, (name, known) in zip(self._codes, self._levels.items(), strict=True):
             levels, codes = chunk.texts[name]
             self._reserved += sum(_BYTES_PER_LEVEL + len(level) for level in levels if level not in known)

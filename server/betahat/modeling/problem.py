@@ -1,6 +1,7 @@
 """An estimator with the rows that it is to learn from: all of them, or some."""
 
 import copy
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from betahat import limits
 from betahat.design.encoding import Encoder
-from betahat.design.frame import Frame, take_rows
+from betahat.design.frame import Frame, cell_names, take_rows
 from betahat.design.learning import learn
 from betahat.design.relearning import relearn
 from betahat.design.verdicts import Verdicts
@@ -95,7 +96,21 @@ class Problem:
         if self.spec.groups:
             return self.labels(self.spec.groups)
         keys = [self.training.matrix.sum(axis=1), self.rows.weights, self.rows.response]
-        return np.argsort(np.lexsort([key for key in keys if len(key)]))
+        keys = [key for key in keys if len(key)]
+        order = np.lexsort(keys)
+        if np.all([np.diff(key[order]) == 0 for key in keys], axis=0).any():
+            order = np.lexsort([self._fingerprints(), *keys])
+        return np.argsort(order)
+
+    def _fingerprints(self) -> NDArray[np.uint64]:
+        """They tell apart rows that differ, in whatever order the columns came."""
+        inputs, found = self.learned.recipe.inputs, np.zeros(len(self.rows.weights), np.uint64)
+        names = [*cell_names(inputs.names, inputs.widths), *(category.name for category in inputs.categories)]
+        for name, values in zip(names, [*self.rows.numbers.T, *self.rows.codes], strict=True):
+            multiplier = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) | 1
+            # A round number's low bytes are zeros, which multiplying would keep.
+            found += (values + 0.0).view(np.uint64).byteswap() * np.uint64(multiplier)
+        return found
 
     def with_values(self, values: Mapping[str, float]) -> Params:
         return cast("Params", self.estimator.validate(self.spec.params | dict(values)))

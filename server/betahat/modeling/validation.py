@@ -81,6 +81,11 @@ def _nested(problem: Problem, count: int, names: Sequence[str], apparent: Vector
 
 def _optimism(problem: Problem, count: int, names: Sequence[str], apparent: Vector) -> _Outcome:
     """Efron's: a resample's fit does better on its own rows than on all, by about as much as the real fit flatters."""
+    if problem.estimator.traits.keeps_rows:
+        raise Refusal(
+            "UNSUPPORTED",
+            f"{quoted(problem.estimator.name)} remembers its rows, so the bootstrap would flatter it; use `cv`",
+        )
     count = count or _DEFAULT_RESAMPLES
     resamples = Resamples(problem, count)
 
@@ -91,7 +96,7 @@ def _optimism(problem: Problem, count: int, names: Sequence[str], apparent: Vect
     found = successes(problem, "resample", optimism, count, "VALIDATION_FAILED")
     report = Report(notes=[f"Validated by the optimism of {count:,} resamples{_by_group(problem)}."])
     rows, columns = problem.training.matrix.shape
-    if problem.estimator.traits.keeps_rows or 2 * columns > rows:
+    if 2 * columns > rows:
         report.notes.append("The bootstrap flatters a model that can memorise its rows, as this one may; prefer `cv`.")
     validated = apparent - np.ma.masked_invalid(found).mean(axis=0).filled(np.nan)
     return _Outcome(validated, count, count - len(found), report)
