@@ -16,7 +16,7 @@ from betahat_plugins.mixed.gaussian import GaussianLikelihood, exact_fit
 from betahat_plugins.mixed.identification import check_spreads
 from betahat_plugins.mixed.laplace import LaplaceLikelihood
 from betahat_plugins.mixed.likelihood import Evaluation
-from betahat_plugins.mixed.report import add_variances, dispersion_notes, satterthwaite, use_t
+from betahat_plugins.mixed.report import add_variances, dispersion_notes, least_df, satterthwaite, use_t
 from betahat_plugins.mixed.search import Search, Summit
 
 _MOST_VARIANCES = 250
@@ -61,10 +61,9 @@ def fit_mixed(training: Training, family: str, restricted: bool) -> Fit:
     state |= {"family": family, "sigma": best.sigma, "terms": [_term_state(term, best) for term in terms], "df": None}
     intervals: tuple[Interval, ...] = ("confidence",)
     if isinstance(likelihood, GaussianLikelihood):
-        df = satterthwaite(basis, root, curvature, likelihood.df)
-        use_t(report, training, df)
+        use_t(report, training, satterthwaite(basis, root, curvature, likelihood.df))
         report.stats["sigma"] = best.sigma
-        state["df"] = {"within": max(rows - edf, 1.0), "fixed": float(np.nanmin(df))}
+        state["df"] = {"within": max(rows - edf, 1.0), "fixed": least_df(basis, root, curvature, likelihood.df)}
         intervals += ("prediction",)
     else:
         add_ratios(report.tables["coefficients"], str(ratio_name(make_family(family))))

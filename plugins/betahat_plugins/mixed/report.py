@@ -1,6 +1,6 @@
 """The parts of a report that only mixed models have."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import special
@@ -44,14 +44,27 @@ def add_variances(report: Report, terms: Sequence[RandomTerm], best: Evaluation)
 
 def satterthwaite(basis: Basis, root: Matrix, curvature: Curvature, residual_df: int) -> Vector:
     """Each coefficient's degrees of freedom, from how uncertain sigma and the other variances leave its own."""
-    own = basis.in_data_units(root)
+    df = _df_of(basis.in_data_units, root, curvature, residual_df)
+    df[basis.aliased] = np.nan
+    return df
+
+
+def least_df(basis: Basis, root: Matrix, curvature: Curvature, residual_df: int) -> float:
+    """Of the slopes and the average row's mean. The intercept's would depend on where the columns have their zero."""
+    average = basis.design.project(np.full(basis.design.rows, 1 / basis.design.rows))[None]
+    of_mean = _df_of(lambda values: average @ values, root, curvature, residual_df)
+    of_slopes = satterthwaite(basis, root, curvature, residual_df)[basis.columns.intercept :]
+    return float(np.nanmin(np.append(of_slopes, of_mean)))
+
+
+def _df_of(combine: Callable[[Matrix], Matrix], root: Matrix, curvature: Curvature, residual_df: int) -> Vector:
+    """For some combinations of the design's coefficients."""
+    own = combine(root)
     errors = np.linalg.norm(own, axis=1, keepdims=True)
     inverse_df = np.full(len(own), 1 / residual_df)
     for drift in curvature.drifts:
-        inverse_df += 2 * np.vecdot(own / errors, basis.in_data_units(drift) / errors) ** 2
-    df = 1 / inverse_df
-    df[basis.aliased] = np.nan
-    return np.asarray(df)
+        inverse_df += 2 * np.vecdot(own / errors, combine(drift) / errors) ** 2
+    return np.asarray(1 / inverse_df)
 
 
 def use_t(report: Report, training: Training, df: Vector) -> None:
