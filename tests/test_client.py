@@ -140,3 +140,23 @@ def test_a_call_may_have_no_deadline(client, timeout):
 def test_every_spelling_of_nan_gives_one_digest(client, name):
     of_r = np.array([0x7FF00000000007A2], np.uint64).view(float)[0]
     assert len({client.upload(name, {"x": np.array([1.0, gap])}).digest for gap in (np.nan, -np.nan, of_r)}) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("formula", lambda client: client.fit("m", "ols", LINE, ["y", "x"])),
+        ("params", lambda client: client.fit("m", "ols", LINE, "y ~ x", params="hc3")),
+        ("promote", lambda client: client.fit("m", "ols", LINE, "y ~ x", promote="yes")),
+        ("loss", lambda client: client.path("ols", LINE, "y ~ x", loss=abs)),
+        ("by", lambda client: client.evaluate("m", LINE, by=["x"])),
+        ("level", lambda client: client.predict("m", LINE, interval="confidence", level="95%")),
+        ("interval", lambda client: client.predict("m", LINE, interval=["confidence"])),
+        ("ref", lambda client: next(client.predict_stream(3, [LINE]))),
+        ("timeout", lambda client: client.models(timeout="5")),
+        ("address", lambda client: Client(50051)),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(client, name, call):
+    with refused("INVALID_OPTION", f"`{name}` must be"):
+        call(client)

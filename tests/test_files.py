@@ -35,10 +35,12 @@ def saved(folder: Path, content: str | bytes, name: str = "data.csv") -> Path:
         "Trial 7,,\n\ndose,arm,ok\n1.5,a,true\n,,\n\n,b c,false\n-1200.25,,true\n\n",
         'dose , arm , ok\n 1.5 , "a" , true\n  , "b c", false\n-1200.25 ,  , true\n',
         '"","dose","arm","ok"\n"1",1.5,"a",TRUE\n"2",NA,"b c",FALSE\n"3",-1200.25,NA,TRUE\n',
+        "sep=;\n\ufeffdose;arm;ok\n1,5\u200b;a;true\n;b c;false\n–1200,25;N/A;true\n",
+        "dose\tarm\tok\r\n1.5\ta\ttrue\r\n\tb c\tfalse\r\n-1200.25\tNULL\ttrue\r\n".encode("utf-16"),
         "dose,arm,ok,\n1.5,a,true,\n,b c,false,\n-1200.25,,true,\n",
     ],
 )
-def test_spellings_of_one_table(tmp_path: Path, text: str) -> None:
+def test_spellings_of_one_table(tmp_path: Path, text: str | bytes) -> None:
     assert values(saved(tmp_path, text)) == CLEAN
 
 
@@ -78,6 +80,9 @@ def test_a_column_beside_decimal_commas(tmp_path: Path, cells: list[str], expect
         ("x,,z\n1,2,3\n", "column 2 has values but no name"),
         ("1,2\n3,4\n", "names are expected"),
         ("id,x\na,1\nb,2\nTotal,3\n", "`Total`"),
+        ("x;y\n950;1\n1.200;2\n", r"`x`, `1.200` \(row 2\) could be 1.2 or 1200"),
+        ("x,y\n1,5,2,5\n3,5,4,5\n", "decimal commas"),
+        ("x,y\na,b\nx,y\nx,d\n", "row 2 repeats the header"),
         ("x,y\né,1\n".encode("latin-1"), "not UTF-8"),
         ("x,y\n1,2\n".encode("utf-16-le"), "not UTF-8"),
     ],
@@ -91,6 +96,21 @@ def test_a_lone_column_keeps_its_missing_values(tmp_path: Path) -> None:
     assert values(saved(tmp_path, "x\n1\n\n3\n\n")) == {"x": [1, None, 3]}
     pl.DataFrame({"x": [1, None, 3]}).write_excel(tmp_path / "data.xlsx")
     assert values(tmp_path / "data.xlsx") == {"x": [1, None, 3]}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x\n1\n2,5\n-3,25\n", [1, 2.5, -3.25]),
+        ("x;y\n950;0.5\n1.200;2\n", [950, 1.2]),
+        ("x;y\n0.950;1\n1.200;2\n", [0.95, 1.2]),
+        ("x,y\n1.1,1\n1.10,2\n,3\n2.1,4\n", ["1.1", "1.10", None, "2.1"]),
+        ("x,y\n1.1,1\n1.10,2\n1.05,3\n", [1.1, 1.1, 1.05]),
+        ("x,y\n1.10,1\n2.25,2\n", [1.1, 2.25]),
+    ],
+)
+def test_marks_that_could_mean_two_things(tmp_path: Path, text: str, expected: list[Any]) -> None:
+    assert values(saved(tmp_path, text))["x"] == expected
 
 
 def test_a_header_alone_gives_no_rows(tmp_path: Path) -> None:

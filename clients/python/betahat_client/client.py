@@ -10,6 +10,7 @@ from typing import Any
 
 import grpc
 
+from betahat_client.arguments import naming_wrong_types
 from betahat_client.connection import LONG as LONG
 from betahat_client.connection import SHORT
 from betahat_client.data import Columns, Data, to_columns
@@ -46,6 +47,7 @@ from betahat_wire.v1 import training_pb2 as training
 from betahat_wire.v1.prediction_pb2 import PredictStreamRequest
 
 
+@naming_wrong_types
 class Client(RegistryCalls):
     """A connection to a server, which any number of threads may share.
 

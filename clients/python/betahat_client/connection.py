@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Self
 
+from betahat_client.arguments import naming_wrong_types
 from betahat_client.transport import Tls, Transport
 from betahat_wire.v1 import registry_pb2 as registry
 
@@ -10,6 +11,7 @@ from betahat_wire.v1 import registry_pb2 as registry
 SHORT, LONG = 30.0, 3600.0
 
 
+@naming_wrong_types
 class Connection:
     def __init__(
         self, address: str = "127.0.0.1:50051", *, token: str | None = None, tls: Tls | None = None, retries: int = 6

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from betahat_client.arguments import naming_wrong_types
 from betahat_client.connection import LONG, SHORT, Connection
 from betahat_client.data import Data, level_text, to_columns
 from betahat_client.disk import read_file, replacing
@@ -25,6 +26,7 @@ from betahat_wire.table import CHUNK_BYTES
 from betahat_wire.v1 import registry_pb2 as registry
 
 
+@naming_wrong_types
 class RegistryCalls(Connection):
     def promote(
         self,
@@ -188,12 +190,13 @@ class RegistryCalls(Connection):
         timeout: float | None = LONG,
     ) -> VersionSummary:
         """Stores an exported file as the next version of `name`. With `digest`, only that version is accepted."""
-        content, request_id = read_file(file), request_id or uuid.uuid4().hex
+        content = read_file(file)
+        first = registry.ImportVersionRequest(
+            model=name, expected_digest=digest or "", reason=reason, request_id=request_id or uuid.uuid4().hex
+        )
 
         def requests() -> Iterator[registry.ImportVersionRequest]:
-            yield registry.ImportVersionRequest(
-                model=name, expected_digest=digest or "", reason=reason, request_id=request_id
-            )
+            yield first
             for start in range(0, len(content), CHUNK_BYTES):
                 yield registry.ImportVersionRequest(content=content[start : start + CHUNK_BYTES])
 

@@ -44,11 +44,14 @@ _SHAPES = {
 
 
 def chunks(kind: Callable[..., Chunk], columns: Columns, **first: Any) -> Iterator[Chunk]:
-    message = kind(total_rows=count_rows(columns), **first)
-    for run in split_rows(columns):
-        write_packed(message.rows, run)
-        yield message
-        message = kind()
+    def filled(message: Chunk) -> Iterator[Chunk]:
+        for run in split_rows(columns):
+            write_packed(message.rows, run)
+            yield message
+            message = kind()
+
+    # The first is made now, since gRPC would hide an error that arose on its own thread.
+    return filled(kind(total_rows=count_rows(columns), **first))
 
 
 def predict_request(

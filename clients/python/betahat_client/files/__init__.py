@@ -1,5 +1,7 @@
 """Reads CSV, TSV, xlsx and Parquet files as people really save them, or says why it will not guess."""
 
+import codecs
+import io
 import os
 from pathlib import Path
 from typing import Any
@@ -27,10 +29,16 @@ def read_table(path: str | os.PathLike[str], sheet: str | None = None) -> dict[s
             frame = pl.read_parquet(path.read_bytes())
             # pandas stores its row labels as a column, which `.` would take for a predictor.
             return {column.name: column.to_numpy() for column in frame if not column.name.startswith("__index_level_")}
-        return typed_columns(read_delimited(path.read_text("utf-8-sig")))
+        return typed_columns(read_delimited(_decoded(path.read_bytes())))
     except UnicodeDecodeError:
         raise invalid("INVALID_FILE", f"{path}: it is not UTF-8 text; save it as CSV UTF-8, xlsx or Parquet") from None
     except OSError as error:
         raise invalid("INVALID_FILE", f"{path}: {error.strerror or error}") from None
     except (FileProblem, CalamineError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise invalid("INVALID_FILE", f"{path}: {str(error).splitlines()[0]}") from None
+
+
+def _decoded(content: bytes) -> str:
+    """Only a byte-order mark tells for sure. A wrong guess at a Windows code page would misspell the levels."""
+    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    return io.TextIOWrapper(io.BytesIO(content), encoding).read()

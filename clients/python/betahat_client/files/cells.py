@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from betahat_client.files.grid import FileProblem, Grid, each
 
-_MISSING = ["NA", "#N/A"]
+_MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "NULL"]
 # These are missing only among numbers or booleans, since each could be a level. `none` and `nil` could mean 0.
 _MISSING_NUMBER = r"^(?:(?i:na|#?n/a|n\.a\.|nan|null|<na>)|None|--|[-.–—?])$"
 _SPACES = " '’\u00a0\u202f"
@@ -34,12 +34,46 @@ def typed_columns(grid: Grid) -> dict[str, NDArray[Any]]:
     numeric = ~odd & ~(filled & np.isnan(numbers).all(axis=1))
     if odd.any():
         numeric |= _read_local_numbers(grid, numbers, odd)
+    if grid.separator == ";":
+        _check_points_are_decimal(grid.only(numeric & ~odd))
+    numeric &= ~_are_numbered_codes(grid, numeric)
 
     # A record number too long for a double would lose its last digits.
     for place in np.flatnonzero((np.abs(numbers) > 2**53).any(axis=1)).tolist():
         numeric[place] &= not grid.column(place).drop_nulls().str.contains(r"^\d+$").all()
     texts = iter(_texts(grid.only(~numeric)))
     return {name: numbers[place] if numeric[place] else next(texts) for place, name in enumerate(grid.names)}
+
+
+def _check_points_are_decimal(grid: Grid) -> None:
+    """Semicolons come from locales where a point groups thousands, as in 950 and 1.200 with no decimals to be seen."""
+    grouped, whole, decimal = (
+        grid.by_column(each(grid.cells, pl.first().str.contains(pattern).fill_null(False)))
+        for pattern in (r"^[-+]?[1-9]\d{0,2}\.\d{3}$", r"^[-+]?[1-9]\d{0,2}$", r"\.\d")
+    )
+    doubtful = grouped.any(axis=1) & whole.any(axis=1)
+    if doubtful.any() and not (decimal & ~grouped).any():
+        row = int(grouped[place := int(doubtful.argmax())].argmax())
+        raise _ambiguous(grid, place, row, number := float(grid.column(place)[row]), 1000 * number)
+
+
+def _are_numbered_codes(grid: Grid, numeric: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Columns that count on from 1.1 to 1.10, which as numbers would be one. No such code has a 0 after its point."""
+    tenths = grid.by_column(grid.cells.str.ends_with(".10").fill_null(False))
+    chosen = numeric & tenths.any(axis=1)
+    part = grid.only(chosen)
+    chosen[chosen] = part.by_column(part.cells.str.contains(r"^\d+\.[1-9]\d*$").fill_null(True)).all(axis=1)
+    for place in np.flatnonzero(chosen).tolist():
+        codes = set(grid.column(place).drop_nulls().unique())
+        chosen[place] = any(code.endswith(".10") and code[:-1] in codes for code in codes)
+    return chosen
+
+
+def _ambiguous(grid: Grid, place: int, row: int, with_point: float, with_comma: float) -> FileProblem:
+    return FileProblem(
+        f"in the column `{grid.names[place]}`, `{grid.column(place)[row]}` (row {row + 1}) could be {with_point:g} or "
+        f"{with_comma:g}; save the file with commas between cells, decimal points and no thousands separator"
+    )
 
 
 def _read_local_numbers(grid: Grid, numbers: NDArray[np.float64], odd: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -54,11 +88,7 @@ def _read_local_numbers(grid: Grid, numbers: NDArray[np.float64], odd: NDArray[n
     for place in np.flatnonzero(point.fits & comma.fits & differ.any(axis=1)).tolist():
         if not only_commas or grid.column(place).str.contains(".", literal=True).any():
             row = int(differ[place].argmax())
-            raise FileProblem(
-                f"in the column `{grid.names[place]}`, `{grid.column(place)[row]}` (row {row + 1}) could be "
-                f"{point.numbers[place, row]:g} or {comma.numbers[place, row]:g}; "
-                "save the file with decimal points and no thousands separator"
-            )
+            raise _ambiguous(grid, place, row, point.numbers[place, row], comma.numbers[place, row])
     for reading in (point, comma):
         numbers[odd & reading.fits] = reading.numbers[odd & reading.fits]
     return odd & (point.fits | comma.fits)
@@ -74,8 +104,8 @@ def _read(grid: Grid, chosen: NDArray[np.bool_], mark: str) -> _Reading:
     # The whole part may be in groups of three, set off by spaces or by the mark that is not the decimal one.
     gaps = _SPACES + ("," if mark == "." else ".")
     whole = rf"(?:\d*|[1-9]\d{{0,2}}(?:[{gaps}]\d{{3}})+)"
-    spelling = rf"^[-+−]?(?:{whole}(?:[{mark}]\d*)?(?:[eE][-+−]?\d+)?|(?i:inf))$"
-    plain = dict.fromkeys(gaps, "") | {mark: ".", "−": "-"}
+    spelling = rf"^[-+−–]?(?:{whole}(?:[{mark}]\d*)?(?:[eE][-+−]?\d+)?|(?i:inf))$"
+    plain = dict.fromkeys(gaps, "") | {mark: ".", "−": "-", "–": "-"}
     cell = pl.first()
     read = pl.when(cell.str.contains(spelling)).then(cell).str.replace_many(plain).cast(pl.Float64, strict=False)
     found, gap = each(part.cells, read), each(part.cells, cell.str.contains(_MISSING_NUMBER).fill_null(True))

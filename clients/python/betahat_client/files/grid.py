@@ -19,6 +19,8 @@ from betahat_client.data import level_text
 
 # A comma comes last, since it may also be a decimal mark.
 _SEPARATORS = "\t;|,"
+# With the marks of no width that text copied from a page, or joined from several files, brings along.
+_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\u202a\u202c\ufeff"
 _HEAD_ROWS = 50
 _NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 _TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
@@ -32,6 +34,7 @@ class Grid(NamedTuple):
     names: list[str]
     rows: int
     cells: pl.Series  # column after column
+    separator: str = ""
 
     def column(self, place: int) -> pl.Series:
         return self.cells.slice(place * self.rows, self.rows)
@@ -42,7 +45,7 @@ class Grid(NamedTuple):
 
     def only(self, chosen: NDArray[np.bool_]) -> "Grid":
         cells = self.cells.filter(chosen.repeat(self.rows))
-        return Grid(list(itertools.compress(self.names, chosen)), self.rows, cells)
+        return Grid(list(itertools.compress(self.names, chosen)), self.rows, cells, self.separator)
 
 
 def each(cells: pl.Series, expression: pl.Expr) -> pl.Series:
@@ -55,7 +58,19 @@ def read_delimited(text: str) -> Grid:
         raise FileProblem("it holds NUL bytes, so it is not UTF-8 text; save it as CSV UTF-8, xlsx or Parquet")
     heads = {separator: list(itertools.islice(_records(text, separator), _HEAD_ROWS)) for separator in _SEPARATORS}
     separator = max(_SEPARATORS, key=lambda one: _regularity(heads[one]))
-    head = heads[separator]
+    if _is_one_column_of_numbers([cells for _, cells in heads["\t"]]):
+        separator = "\t"
+    return _read_separated(text, separator, heads[separator])._replace(separator=separator)
+
+
+def _is_one_column_of_numbers(rows: Sequence[Sequence[str]]) -> bool:
+    """Its decimal commas would pass for separators."""
+    if len(rows) < 2 or any(len(row) > 1 for row in rows) or re.search(f"[{_SEPARATORS}]", rows[0][0]):
+        return False
+    return bool(_NUMBER.fullmatch(rows[1][0].strip()))
+
+
+def _read_separated(text: str, separator: str, head: Sequence[tuple[int, list[str]]]) -> Grid:
     line, header = head[_find_header([cells for _, cells in head])]
     body = "".join(text.split("\n", line)[line:])
     grid = _read_quickly(body, separator, len(header))
@@ -147,15 +162,16 @@ def _find_header(rows: Sequence[Sequence[str]]) -> int:
         # R and pandas leave the first name blank, above the row names.
         if len(columns) > widest / 2 or columns == list(range(1, widest)):
             if all(_NUMBER.fullmatch(row[column].strip()) for column in columns):
-                raise FileProblem("its first full row holds numbers, where the columns' names are expected")
+                hint = "; with decimal commas, put semicolons between the cells" if place else ""
+                raise FileProblem(f"its first full row holds numbers, where the columns' names are expected{hint}")
             return place
     raise AssertionError("the widest row is always a candidate")
 
 
 def _tidy(header: Sequence[str], cells: pl.Series) -> Grid:
     """Names the columns, and drops padding, empty rows, empty columns and row names."""
-    names = [name.strip() for name in header]
-    stripped = pl.first().str.strip_chars()
+    names = [name.strip(_PADDING) for name in header]
+    stripped = pl.first().str.strip_chars(_PADDING)
     cells = each(cells, pl.when(stripped != "").then(stripped))
     filled = cells.is_not_null().to_numpy().reshape(len(names), -1)
     kept = np.logical_or.reduce(filled)
@@ -172,4 +188,18 @@ def _tidy(header: Sequence[str], cells: pl.Series) -> Grid:
     first = grid.column(0)
     if grid.rows > 2 and _TOTAL.fullmatch(last := first[-1] or "") and (first == last).sum() == 1:
         raise FileProblem(f"its last row, `{last}`, looks like a summary of the others; remove it")
-    return grid.only(np.array(list(map(bool, names))))
+    grid = grid.only(np.array(list(map(bool, names))))
+    if len(grid.names) > 1:
+        _check_header_is_alone(grid)
+    return grid
+
+
+def _check_header_is_alone(grid: Grid) -> None:
+    """Files that were joined repeat it, and it would become a level of every column."""
+    rows = (grid.column(0) == grid.names[0]).arg_true()
+    for place in range(1, len(grid.names)):
+        if rows.is_empty():
+            return
+        rows = rows.filter(grid.column(place).gather(rows) == grid.names[place])
+    if not rows.is_empty():
+        raise FileProblem(f"row {rows[0] + 1} repeats the header; remove it")
