@@ -208,3 +208,34 @@ def test_any_formula_fits_or_is_refused_plainly(client, trial, right):
     except BetahatError as error:
         outcome = error.code
     assert outcome in (90, "INVALID_ARGUMENT")
+
+
+@pytest.mark.parametrize(
+    ("levels", "reason", "word"),
+    [
+        (["08:30", "13:45", "9:05 pm"], "DATES_AS_TEXT", "times"),
+        (["high", "#DIV/0!", "low"], "NUMBERS_AS_TEXT", "row 2"),
+        (["caf\u00e9", "cafe\u0301", "tea"], "INCONSISTENT_SPELLING", "caf"),
+        (["arm a", "arm\u00a0 a", "arm b"], "INCONSISTENT_SPELLING", "arm"),
+    ],
+)
+def test_what_spreadsheets_leave_behind_is_no_factor(client, levels, reason, word):
+    data = {"f": levels * 3, "y": np.arange(9.0) ** 2}
+    with refused(reason, "`f`", word):
+        client.fit("f", "ols", data, "y ~ f")
+    assert len(terms(client, data, "y ~ factor(f)")) == 3
+
+
+def test_timestamps_beside_a_factor(client):
+    random = np.random.default_rng(0)
+    near = {"x": random.integers(100, size=60) * 1.0, "f": ["a", "b", "c"] * 20}
+    near["y"] = 0.1 * near["x"] + np.arange(60) % 3 + random.normal(size=60)
+    far = near | {"x": near["x"] + 1e12}
+
+    def means(data, formula):
+        return client.predict(client.fit("f", "ols", data, formula).ref, data)["mean"]
+
+    assert_allclose(means(far, "y ~ x + f - 1"), means(near, "y ~ x + f"), atol=1e-3)
+    assert_allclose(means(far, "y ~ poly(x, 1) * f"), means(near, "y ~ x * f"), atol=1e-6)
+    with refused("FAR_FROM_ZERO", "`x:f`", "poly(x, 1)"):
+        client.fit("f", "ols", far, "y ~ x * f")

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -16,6 +17,8 @@ from betahat.numerics.arrays import Codes, Indices, Vector
 NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*")
 _MEASUREMENT = re.compile(r"[<>≤≥=~$€£ ]*[-+−(]?[.,]?\d(?:[\d.,' \xa0\u202f]*\d)?(?:[eE][-+]?\d+)?\)?\s*(?P<unit>\D*)")
 _DATE = re.compile(r"\d{1,4}[-/. ](?:\d{1,2}|[^\W\d]{3,9})[-/. ]\d{1,4}(?:[ T].*)?|[^\W\d]{3,9} \d{1,2},? \d{4}")
+_TIME = re.compile(r"\d{1,3}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?")
+_SPREADSHEET_ERRORS = frozenset(["#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"])
 _GENOTYPE = re.compile(r"(?:([a-z])/?\1)+")
 _FEWEST_IDENTIFIERS = 10
 
@@ -66,6 +69,13 @@ def used_levels(levels: Sequence[str], codes: Codes, keep_order: bool) -> tuple[
 def check_is_categorical(name: str, levels: Sequence[str], codes: Codes, row_numbers: Indices) -> None:
     """Refuses text that would silently become a meaningless factor."""
     way_out = f"or write factor({name[:80]}) if these really are categories"
+    if errors := _SPREADSHEET_ERRORS.intersection(levels):
+        row = int((codes == levels.index(min(errors))).argmax())
+        raise Refusal(
+            "NUMBERS_AS_TEXT",
+            f"row {row_numbers[row]}: {quoted(name)} holds the spreadsheet's error {quoted(min(errors))}. "
+            f"Mend or empty such cells, {way_out}",
+        )
     short = [level[:100] for level in levels]
     plain = np.array([bool(NUMBER.fullmatch(level)) for level in short])
     matches = [_MEASUREMENT.fullmatch(level.strip()) for level in short]
@@ -83,6 +93,11 @@ def check_is_categorical(name: str, levels: Sequence[str], codes: Codes, row_num
             "DATES_AS_TEXT",
             f"{quoted(name)} holds dates, such as {quoted(levels[0])}. Send the days since a start, {way_out}",
         )
+    if sum(bool(_TIME.fullmatch(level.strip())) for level in short) > len(levels) / 2:
+        raise Refusal(
+            "DATES_AS_TEXT",
+            f"{quoted(name)} holds times, such as {quoted(levels[0])}. Send them as minutes or hours, {way_out}",
+        )
     if len(levels) >= _FEWEST_IDENTIFIERS and len(levels) > 0.8 * len(codes):
         raise Refusal(
             "NEARLY_UNIQUE",
@@ -95,9 +110,11 @@ def check_is_categorical(name: str, levels: Sequence[str], codes: Codes, row_num
 def check_spelling(name: str, levels: Sequence[str]) -> None:
     spellings: dict[str, str] = {}
     for level in levels:
-        folded = level.strip().casefold()
+        # An accent may be one character or two, and a space of any kind or length.
+        plain = " ".join(unicodedata.normalize("NFC", level).split())
+        folded = plain.casefold()
         # In genotypes, such as Aa and aa, the case is the meaning.
-        other = spellings.setdefault(level.strip() if _GENOTYPE.fullmatch(folded) else folded, level)
+        other = spellings.setdefault(plain if _GENOTYPE.fullmatch(folded) else folded, level)
         if other != level:
             raise Refusal(
                 "INCONSISTENT_SPELLING",

@@ -20,6 +20,9 @@ from betahat.numerics.arrays import Codes, Matrix
 from betahat.plugin import Term
 from betahat.plugin.catalogue import Catalogue
 
+# A spread is a fraction of the range, and least squares drops a column with under 1e-9 of its length left.
+_FAINT = 1e-8
+
 
 class Design(NamedTuple):
     products: list[Product]
@@ -116,7 +119,7 @@ class Variables:
         design = Design([], [], [])
         run: list[str] = []
         margins = _Margins(expansion.intercept)
-        for term in expansion.terms:
+        for term in self._in_safe_order(expansion):
             start = len(design.column_names)
             if len(term) == 1 and isinstance(name := term[0], str) and (width := self._layout.width[name]):
                 # Neighbouring plain columns become one product, however many they are.
@@ -133,6 +136,37 @@ class Variables:
         limits.check(len(design.column_names), limits.DESIGN_COLUMNS, "columns that the formula expands to")
         return design
 
+    def _in_safe_order(self, expansion: Expansion) -> list[tuple[Node, ...]]:
+        """Without an intercept, a column far from zero would pass for one, and oust a level of the factor after it."""
+        terms = expansion.terms
+        for place, term in enumerate([] if expansion.intercept else terms):
+            if len(term) == 1 and category_column(term[0], self._layout):
+                if any(self._variation(node) < _FAINT for earlier in terms[:place] for node in earlier):
+                    return [term, *terms[:place], *terms[place + 1 :]]
+                break
+        return terms
+
+    def _variation(self, node: Node) -> float:
+        """Half a plain column's range over its size. It is 1 for a constant column, and any other kind of variable."""
+        if not isinstance(node, str) or not self._layout.width[node]:
+            return 1.0
+        columns = slice(start := self._inputs.start[node], start + self._layout.width[node])
+        low, high = self.gathered.minimum[columns], self.gathered.maximum[columns]
+        varying = low < high
+        return float(np.min((high - low)[varying] / (np.abs(high) + np.abs(low))[varying], initial=1.0))
+
+    def _check_is_distinct(self, term: tuple[Node, ...]) -> None:
+        """A product of columns far from zero is all but a sum of its margins, and would be taken for one."""
+        variations = sorted(map(self._variation, term))
+        # The variable that varies most is a margin by itself, so the others make the difference.
+        if math.prod(variations[:-1]) < _FAINT:
+            name = label(min(term, key=self._variation))
+            raise Refusal(
+                "FAR_FROM_ZERO",
+                f"{quoted(name)} varies so little for its distance from zero that {quoted(':'.join(map(label, term)))} "
+                f"would be lost to rounding; subtract a typical value from it, or write poly({name[:80]}, 1)",
+            )
+
     def _close_run(self, run: list[str], design: Design) -> None:
         if run:
             positions = self._inputs.positions(run)
@@ -142,6 +176,7 @@ class Variables:
     def _add_product(
         self, term: tuple[Node, ...], labels: Sequence[str], design: Design, margins: "_Margins", one_hot: bool
     ) -> None:
+        self._check_is_distinct(term)
         variables: list[Variable] = []
         parts: list[list[str]] = []
         for node, text in zip(term, labels, strict=True):
