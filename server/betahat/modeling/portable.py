@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from betahat import limits
 from betahat.design.frame import Frame
 from betahat.errors import Refusal
 from betahat.modeling.drift import Watched
-from betahat.modeling.manifest import Artifact, FitSpec, Manifest, unpack
+from betahat.modeling.manifest import Artifact, FitSpec, Fitted, Manifest, unpack
 from betahat.modeling.prediction import Predictor
 from betahat.modeling.probes import batches_exactly, load_checked, make_probes
 from betahat.modeling.problem import Workspace
@@ -43,6 +44,7 @@ def try_out(
     """Does with a stranger's version what the serving process will. Run it in a worker."""
     try:
         manifest = unpack(artifact)
+        _check_widths(manifest.fitted)
         predictor = load_checked(manifest, workspace.catalogue)
         batches_exactly(predictor, manifest.probes)
         show(manifest)
@@ -60,6 +62,14 @@ def try_out(
     if not is_whole:
         raise invalid_file("the parts of its manifest do not agree")
     return manifest.spec
+
+
+def _check_widths(fitted: Fitted) -> None:
+    """Loading makes a name for each position, so a few digits here could take all the memory."""
+    widths, products = fitted.recipe.inputs.widths, fitted.recipe.products
+    if min(widths, default=1) < 1 or sum(widths) != len(fitted.domain.minimum):
+        raise Refusal("INVALID_VERSION_FILE", "the widths of its inputs do not match its arrays")
+    limits.check(sum(abs(product.width) for product in products), limits.DESIGN_COLUMNS, "columns in its design")
 
 
 def _is_whole(manifest: Manifest, predictor: Predictor) -> bool:
