@@ -7,13 +7,12 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from betahat.conformance import checks
 from betahat.design.frame import Frame
 from betahat.modeling.fitting import fit
 from betahat.modeling.manifest import FitSpec
 from betahat.modeling.path import path
 from betahat.modeling.problem import Workspace
-from betahat.plugin.catalogue import load_catalogue
+from conforming import CATALOGUE, checks
 from support import refused
 
 # From tests/reference/discriminant.R.
@@ -35,7 +34,6 @@ FROM_R = {
         [0.511975115012, 0.141036833347, 0.346988051641],
     ],
 }
-CATALOGUE = load_catalogue()
 TALL, WIDE = (150, 6), (24, 40)
 MODELS = [
     ("lda", {}, TALL),
@@ -403,7 +401,15 @@ def test_a_wide_path_holds_no_copies_of_the_data():
 
 @pytest.mark.parametrize(
     "check",
-    checks("fda", {"penalty": 2}, terms="s(age, by=site) + te(dose, marker, k=3) + site", catalogue=CATALOGUE),
+    checks(
+        "fda",
+        {"penalty": 2},
+        terms="s(age, by=site) + te(dose, marker, k=3) + site",
+        exempt=dict.fromkeys(
+            ["column_units", "reference_level", "weights_against_repeated_rows"],
+            "the penalty is not rescaled with them",
+        ),
+    ),
     ids=str,
 )
 def test_smooths_conform(check):

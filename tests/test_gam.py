@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from betahat.conformance import checks
+from conforming import checks
 from support import ROOT, refused
 
 MGCV = json.loads((ROOT / "tests/reference/additive.json").read_text())
@@ -80,7 +80,12 @@ def test_noise_is_significant_as_often_as_in_mgcv_and_bands_cover(client):
 
 @pytest.mark.parametrize(
     "check",
-    checks("gam", {"family": "poisson"}, terms="site + s(age, by=site, k=5) + te(dose, marker, k=4) + s(dose, by=age)"),
+    checks(
+        "gam",
+        {"family": "poisson"},
+        terms="site + s(age, by=site, k=5) + te(dose, marker, k=4) + s(dose, by=age)",
+        exempt={"columns_far_from_zero": "`by` multiplies a curve, so its zero matters"},
+    ),
     ids=str,
 )
 def test_conformance(check):

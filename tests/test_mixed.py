@@ -6,20 +6,18 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg, stats
 
-from betahat.conformance import checks
 from betahat.design.binding import LevelLookup
 from betahat.design.frame import Frame
 from betahat.design.levels import group_digest
 from betahat.modeling.fitting import fit
 from betahat.modeling.manifest import FitSpec
 from betahat.modeling.problem import Workspace
-from betahat.plugin.catalogue import load_catalogue
+from conforming import CATALOGUE, checks
 from support import ROOT, refused
 
 REFERENCE = json.loads((ROOT / "tests/reference/mixed.json").read_text())
 ROWS = {name: np.array(values) for name, values in REFERENCE["rows"].items()}
 SLOPES = "score ~ week + treated + (1 + week | patient)"
-CATALOGUE = load_catalogue()
 
 
 def balanced(groups, size, spread, seed=0):
@@ -39,6 +37,16 @@ def test_against_lme4(client, case):
     correlations = version.tables["correlations"]["correlation"] if "correlations" in version.tables else []
     assert_allclose(correlations, case["correlation"], atol=1e-4)
     assert_allclose(client.predict(version.ref, ROWS)["mean"][:5], case["mean"], rtol=1e-4)
+
+
+def test_intervals_do_not_depend_on_a_columns_zero(client):
+    """In a balanced design, the mean at the centre has one degree of freedom fewer than there are groups."""
+    rows = balanced(4, 9, 3)
+    for origin in (0, 2020):
+        moved = rows | {"x": rows["x"] + origin}
+        ref = client.fit("mixed", "mixed", moved, "y ~ x + (1 | g)").ref
+        found = client.predict(ref, {"x": [origin], "g": [99]}, interval="confidence")
+        assert_allclose((found["upper"] - found["mean"]) / found["std_error"], stats.t.ppf(0.975, 3), rtol=1e-4)
 
 
 @pytest.mark.parametrize("spread", [2, 1e4, 1e7])
@@ -228,8 +236,8 @@ def test_versions_share_no_digest_and_one_without_a_key_still_finds_its_groups()
 @pytest.mark.parametrize(
     "check",
     [
-        *checks("mixed", terms="age + dose + (1 + marker | site)", catalogue=CATALOGUE),
-        *checks("mixed", {"family": "poisson"}, terms="age + (1 | site)", catalogue=CATALOGUE),
+        *checks("mixed", terms="age + dose + (1 + marker | site)"),
+        *checks("mixed", {"family": "poisson"}, terms="age + (1 | site)"),
     ],
     ids=str,
 )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from betahat.conformance import checks
+from conforming import checks
 from support import refused
 
 METRICS = ["euclidean", "manhattan"]

@@ -7,26 +7,28 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from betahat.conformance import checks
-from betahat.plugin.catalogue import load_catalogue
+from betahat import conformance
+from conforming import CATALOGUE, checks
 from support import LINE, PLUGINS, ROOT, refused
 
 FAMILIES = "binomial poisson gamma inverse_gaussian quasibinomial quasipoisson negative_binomial multinomial"
-CATALOGUE = load_catalogue()
 VARIANTS = [
     *((name, {}, "dose" if name == "smoothing_spline" else ".") for name in CATALOGUE.estimators),
     *(("glm", {"family": family}, ".") for family in FAMILIES.split()),
-    ("glm", {"family": "binomial", "link": "probit", "firth": True}, "poly(age, 2) + ns(dose, 3) + site:log(marker)"),
     ("glm", {"family": "multinomial", "firth": True}, "."),
-    ("glm", {"family": "poisson", "covariance": "hc3"}, "site * age + offset(sqrt(dose))"),
+    ("glm", {"family": "poisson", "covariance": "hc3"}, "site * age + offset(sqrt(marker))"),
+    ("gam", {}, "s(age) + dose + site"),
+    ("smoothing_spline", {"df": 4}, "dose"),
 ]
-
-
-@pytest.mark.parametrize(
-    "check",
-    [one for name, params, terms in VARIANTS for one in checks(name, params, terms=terms, catalogue=CATALOGUE)],
-    ids=str,
+CURVES = checks(
+    "glm",
+    {"family": "binomial", "link": "probit", "firth": True},
+    "poly(age, 2) + ns(dose, 3) + site:log(marker)",
+    exempt={"weights_against_repeated_rows": "knots are quantiles of the rows, as in R"},
 )
+
+
+@pytest.mark.parametrize("check", [*(one for variant in VARIANTS for one in checks(*variant)), *CURVES], ids=str)
 def test_conformance(check):
     check()
 
@@ -38,16 +40,25 @@ def test_conformance(check):
         ("batch", "one_row_against_a_batch"),
         ("random", "repeatable_fits"),
         ("write", "inputs_left_untouched"),
+        ("cancel", "columns_far_from_zero"),
+        ("epsilon", "column_units"),
+        ("few", "awkward_rows"),
     ],
 )
 def test_the_checks_catch_faults(monkeypatch, fault, caught_by):
     monkeypatch.syspath_prepend(PLUGINS)
     sound, faulty = (
-        [c for c in checks("puppet", {"fault": one}) if c.name.endswith(caught_by)] for one in (None, fault)
+        [c for c in conformance.checks("puppet", {"fault": one}) if c.name.endswith(caught_by)] for one in (None, fault)
     )
     sound[0]()
     with pytest.raises((AssertionError, ValueError)):
         faulty[0]()
+
+
+@pytest.mark.parametrize("exempt", [{"row_order": "it is hard"}, {"column_units": ""}])
+def test_an_exemption_needs_a_reason_and_a_check_that_allows_one(exempt):
+    with pytest.raises(ValueError, match="`exempt` has"):
+        checks("ols", exempt=exempt)
 
 
 def test_broken_plugins_are_logged_counted_and_skipped(server):

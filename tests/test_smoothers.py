@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import interpolate, special, stats
 
-from betahat.conformance import checks
 from betahat_plugins.smoothers import local, pooling, summary
+from conforming import checks
 from support import LINE, ROOT, refused
 
 R = json.loads((ROOT / "tests/reference/smoothers.json").read_text())
@@ -409,7 +409,13 @@ def test_the_other_amount_of_smoothing_is_never_ignored(client, name):
 
 def test_the_other_windows_conform():
     for check in (
-        *checks("kernel_smoother", {"method": "gasser_mueller", "bandwidth": 1}, terms="dose"),
+        *checks(
+            "kernel_smoother",
+            {"method": "gasser_mueller", "bandwidth": 1},
+            terms="dose",
+            held=["weights_against_repeated_rows"],
+            exempt={"column_units": "the bandwidth is in the data's units"},
+        ),
         *checks("local_polynomial", {"span": 0.5, "degree": 2}, terms="age + dose"),
     ):
         check()

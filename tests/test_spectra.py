@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import signal, stats
 
-from betahat.conformance import checks
+from conforming import checks
 from support import refused
 
 WIDTH = 25
@@ -94,5 +94,10 @@ def test_what_makes_no_sense_is_refused(client, name, term, reason, word):
 def test_the_transforms_conform():
     block = "poly(dose, 6, raw=true)"
     terms = f"snv({block}) + msc({block}) + savgol({block}, 5, 2, 1) + detrend({block}, 1) + pca({block}, 2)"
-    for check in checks("pls", {"components": 2, "scale": True}, terms=terms):
+    for check in checks(
+        "pls",
+        {"components": 2, "scale": True},
+        terms=terms,
+        exempt=dict.fromkeys(["columns_far_from_zero", "column_units"], "they reshape a spectrum of powers"),
+    ):
         check()

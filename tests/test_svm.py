@@ -10,10 +10,10 @@ from scipy.optimize import linprog
 from scipy.spatial.distance import cdist
 from sklearn.svm import SVC, SVR
 
-from betahat.conformance import checks
 from betahat_plugins.svm import gram
 from betahat_plugins.svm.kernel import Kernel
 from betahat_plugins.svm.probability import probabilities
+from conforming import checks
 from support import ROOT, refused
 
 E1071 = json.loads((ROOT / "tests/reference/svm.json").read_text())
@@ -53,7 +53,14 @@ def test_agrees_with_e1071(fitted, trial, case):
 
 @pytest.mark.parametrize(
     "check",
-    [*checks("svm", {"kernel": "linear", "probability": True}), *checks("svm", {"kernel": "polynomial"})[::3]],
+    [
+        *checks(
+            "svm",
+            {"kernel": "linear", "probability": True},
+            exempt=dict.fromkeys(["renamed_classes", "reference_level"], "names decide the folds of Platt's scaling"),
+        ),
+        *checks("svm", {"kernel": "polynomial"})[::3],
+    ],
     ids=str,
 )
 def test_conformance(check):

@@ -12,7 +12,11 @@ from betahat import plugin
 
 class PuppetParams(plugin.Params):
     seconds: float = 0
-    fault: Literal["crash", "raise", "hog", "object", "nan", "batch", "order", "random", "write", "blas"] | None = None
+    fault: (
+        Literal["crash", "raise", "hog", "object", "nan", "batch", "order", "random", "write", "blas"]
+        | Literal["cancel", "epsilon", "few"]
+        | None
+    ) = None
 
 
 class Puppet(plugin.Estimator):
@@ -46,6 +50,12 @@ class Puppet(plugin.Estimator):
                 mean += np.random.default_rng().random()
             case "write":
                 training.matrix[0, 0] = 0
+            case "cancel":
+                mean += np.mean(training.matrix[:, 0] ** 2) - np.mean(training.matrix[:, 0]) ** 2
+            case "epsilon":
+                mean += training.matrix[:, 0].std() / (training.matrix[:, 0].std() + 1e-12)
+            case "few":
+                mean += 0 * training.response[10]
         return plugin.Fit({"mean": mean, "fault": params.fault}) if params.fault != "object" else _unstorable(mean)
 
     def predict(self, model, rows):

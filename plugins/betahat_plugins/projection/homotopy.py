@@ -120,8 +120,8 @@ class Homotopy:
             self._tick()
         raise Refusal(
             "NOT_CONVERGED",
-            "the choice of columns went in circles, as it can where columns repeat one another; "
-            "leave out the repeats, or set `scale`",
+            "the choice of columns went in circles, as it can where columns repeat one another or differ vastly in "
+            "size; leave out the repeats, or set `scale`",
         )
 
     def _gradient(self, residual: Vector, columns: Indices) -> Vector:

@@ -18,6 +18,7 @@ from betahat_plugins.smoothers.summary import gcv
 
 # Where x has range 1 and the weights sum to 1: a penalty that leaves a straight line, and one that interpolates.
 _STRAIGHT, _SLACKEST = 10.0, 1e-80
+_STIFFEST = 1e6
 _GRID_POINTS = 40
 
 
@@ -102,7 +103,7 @@ class Knots:
             # The df beyond a straight line's go nearly as a power of the penalty.
             return math.log(max(self.smooth(math.exp(log_penalty))[2].sum() - 2, 1e-300) / (df - 2))
 
-        low, high = math.log(_SLACKEST), math.log(1e6)
+        low, high = math.log(_SLACKEST), math.log(_STIFFEST)
         if df == 2 or excess(high) >= 0:
             return math.inf
         if df >= len(self.x) or excess(low) <= 0:
@@ -188,6 +189,8 @@ class SmoothingSpline(LinearSmoother[SmoothingSplineParams]):
         if over == "df":
             return list(np.unique(np.geomspace(2, max(most, 2), _GRID_POINTS)))
         ends = [knots.penalty_for(df) for df in (2.01, most)] if size > 2 else [_STRAIGHT] * 2
+        # One wild value or weight can put a df out of reach of any finite penalty above 0.
+        ends = np.clip(ends, _SLACKEST, _STIFFEST).tolist()
         return [knots.unscaled(one) for one in np.unique(np.geomspace(ends[0], ends[1], _GRID_POINTS))[::-1]]
 
     def restore(self, state: State) -> Cubic:

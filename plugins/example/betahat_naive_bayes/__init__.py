@@ -31,7 +31,8 @@ class NaiveBayes(plugin.Estimator[NaiveBayesParams]):
         means = np.array([np.average(x, axis=0, weights=weights) for weights in members])
         variances = np.array([np.average((x - means[k]) ** 2, axis=0, weights=w) for k, w in enumerate(members)])
         priors = np.sum(members, axis=1) / training.weights.sum()
-        state = {"means": means, "variances": variances + params.smoothing * x.var(axis=0), "priors": priors}
+        overall = priors @ (variances + (means - priors @ means) ** 2)
+        state = {"means": means, "variances": variances + params.smoothing * overall, "priors": priors}
         return plugin.Fit(state, plugin.Report(tables={"classes": {"class": training.classes, "prior": priors}}))
 
     def predict(self, model: plugin.State, rows: plugin.Rows) -> plugin.Prediction:
