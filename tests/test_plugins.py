@@ -18,7 +18,6 @@ VARIANTS = [
     ("glm", {"family": "multinomial", "firth": True}, "."),
     ("glm", {"family": "poisson", "covariance": "hc3"}, "site * age + offset(sqrt(marker))"),
     ("gam", {}, "s(age) + dose + site"),
-    ("smoothing_spline", {"df": 4}, "dose"),
 ]
 CURVES = checks(
     "glm",

@@ -103,7 +103,9 @@ def _figures(results: Results) -> dict[str, Any]:
     figures: dict[str, Any] = {name: value for name, value in results.report.stats.items() if name in wanted}
     for name, table in results.report.tables.items():
         if "p_value" in table and "term" in table:
-            figures[name] = np.asarray(table["p_value"])[np.not_equal(table["term"], "(Intercept)")]
+            # Beside an interaction, a main effect is the one at the other column's zero.
+            orders = np.array([-1 if term == "(Intercept)" else str(term).count(":") for term in table["term"]])
+            figures[name] = np.asarray(table["p_value"])[orders == orders.max(initial=0)]
     return figures
 
 
