@@ -59,7 +59,9 @@ def beside_peers(server, client, folder):
             result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
             assert fit().stats[stat] <= result["objective"] * (1 + 1e-12), f"{peer} found a better fit"
             cells.append(f"{result['seconds']:.2f} s ({result['seconds'] / ours:.1f}x)")
-        yield [f"{title}, 500,000 x 50", f"{ours:.2f} s", *cells, f"{memory * 2**20 / x.nbytes:.1f}x the data"]
+        floor = seconds(lambda: x.T @ x)
+        cells.append(f"{floor:.3f} s ({floor / ours:.2f}x)")
+        yield [f"{title}, 500,000 x 50", f"{ours:.3f} s", *cells, f"{memory * 2**20 / x.nbytes:.1f}x the data"]
 
 
 def alone(server, client, folder):
@@ -110,7 +112,7 @@ def main():
     print(machine())
     with tempfile.TemporaryDirectory() as folder, betahat(folder) as server, Client(server.address) as client:
         client.fit("warm", "ols", {"x": [1, 2, 3], "y": [1, 3, 2]}, "y ~ x")
-        headings = ["fitting", "betahat", "oneDAL", "scikit-learn", "peak memory"]
+        headings = ["fitting", "betahat", "oneDAL", "scikit-learn", "X'X", "peak memory"]
         print_table(headings, beside_peers(server, client, Path(folder)))
         print_table(["through each interface", "time"], alone(server, client, Path(folder)))
 

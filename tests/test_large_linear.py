@@ -36,34 +36,40 @@ def test_a_tall_design_is_its_matrix(rows, columns, intercept):
     assert_same_matrix(TallDesign.of(centred(matrix, intercept, far=intercept)), random)
 
 
+def test_only_a_large_matrix_in_fortran_order_is_tall():
+    matrix = np.zeros((1 << 20, 8), order="F")
+    kinds = [type(fastest(DenseDesign(one, np.zeros(8), True), [])) for one in (matrix, matrix[1:], matrix.copy("C"))]
+    assert kinds == [TallDesign, DenseDesign, DenseDesign]
+
+
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize(("rows", "before", "after"), [(400, 0, 0), (400, 2, 0), (400, 0, 1), (70_000, 1, 3)])
+@pytest.mark.parametrize(("rows", "before", "after"), [(900, 0, 0), (900, 2, 0), (900, 0, 1), (20_000, 9, 9)])
 def test_a_factor_design_is_its_matrix(rows, before, after, intercept):
     random = np.random.default_rng(before + after)
-    indicators = random.integers(21, size=(rows, 1)) == np.arange(1, 21)
+    indicators = random.integers(41, size=(rows, 1)) == np.arange(1, 41)
     matrix = np.hstack([random.normal(5, size=(rows, before)), indicators, random.normal(size=(rows, after))])
-    design = fastest(centred(matrix, intercept), [Term("g", ("g",), range(before, before + 20))])
+    design = fastest(centred(matrix, intercept), [Term("g", ("g",), range(before, before + 40))])
     assert isinstance(design, FactorDesign)
     assert_same_matrix(design, random)
 
 
 @pytest.mark.parametrize(("column", "value"), [(0, 2.0), (0, -1.0), (1, 1.0), (1, 1e-300)])
 def test_columns_that_are_nearly_indicators_are_not_taken_for_them(column, value):
-    matrix = np.eye(20)
+    matrix = np.eye(40)
     matrix[0, column] = value
-    assert not isinstance(fastest(centred(matrix, True), [Term("g", ("g",), range(20))]), FactorDesign)
+    assert not isinstance(fastest(centred(matrix, True), [Term("g", ("g",), range(40))]), FactorDesign)
 
 
 @pytest.mark.parametrize(("estimator", "params"), [("ols", {}), ("glm", {"family": "poisson"})])
 @pytest.mark.parametrize("covariance", ["classical", "hc3"])
 def test_a_factor_of_many_levels_fits_as_its_columns_do(client, estimator, params, covariance):
     random = np.random.default_rng(0)
-    level, x = random.integers(30, size=900), random.normal(1e6, size=900)
+    level, x = random.integers(40, size=900), random.normal(1e6, size=900)
     data = {"x": x, "g": [f"site {code:02}" for code in level], "w": random.lognormal(size=900)}
-    data |= {f"g{code}": (level == code) * 1.0 for code in range(1, 30)} | {"y": random.poisson(3 + level % 4)}
+    data |= {f"g{code}": (level == code) * 1.0 for code in range(1, 40)} | {"y": random.poisson(3 + level % 4)}
     factored, plain = (
         client.fit("levels", estimator, data, formula, params=params | {"covariance": covariance}, weights="w")
-        for formula in ("y ~ x + g", "y ~ x + g1..g29")
+        for formula in ("y ~ x + g", "y ~ x + g1..g39")
     )
     for column in ("estimate", "std_error"):
         assert_allclose(factored.tables["coefficients"][column], plain.tables["coefficients"][column], rtol=1e-9)
@@ -91,7 +97,7 @@ def test_a_start_from_a_subsample_leaves_no_trace(client, name, link, spread):
 
 
 def test_an_empty_level_among_many_is_separation(client):
-    level = np.arange(400) % 20
-    data = {"g": [f"site {code:02}" for code in level], "y": (np.arange(400) // 20 % 2) * (level != 7)}
+    level = np.arange(400) % 40
+    data = {"g": [f"site {code:02}" for code in level], "y": (np.arange(400) // 40 % 2) * (level != 7)}
     with refused("SEPARATION", "g[site 07]"):
         client.fit("levels", "glm", data, "y ~ g", params={"family": "binomial"})

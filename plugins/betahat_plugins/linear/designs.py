@@ -10,9 +10,9 @@ from betahat.numerics.blocks import map_blocks, sum_blocks
 from betahat.numerics.least_squares import DenseDesign
 from betahat.plugin import Indices, Matrix, Term, Vector
 
-_MANY_LEVELS = 16
-# Fewer cells would not repay loading the compiler, and on more columns BLAS is as fast.
-_TALL_CELLS, _MOST_TALL_COLUMNS = 1 << 23, 100
+_MANY_LEVELS = 32
+# Fewer cells would not repay loading the compiler, and on more columns BLAS is about as fast.
+_TALL_CELLS, _MOST_TALL_COLUMNS = 1 << 23, 150
 
 
 def fastest(design: DenseDesign, terms: Sequence[Term]) -> DenseDesign:

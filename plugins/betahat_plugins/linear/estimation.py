@@ -35,7 +35,7 @@ def climb(
     if first.converged:
         return first
     if separated and (columns := separated()) is not None:
-        names = [column_names(training)[column] for column in columns] or ["(Intercept)"]
+        names = list(dict.fromkeys(column_names(training)[column] for column in columns)) or ["(Intercept)"]
         raise Refusal(
             "SEPARATION",
             f"separation: {listed(names)} predicts {quoted(training.response_name)} perfectly for some rows, so its "
