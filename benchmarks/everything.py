@@ -186,8 +186,8 @@ class Bench:
             memory = self.memory(grpc) if job == "fit" and rows > SMALL else ""
             yield Timing(typical(grpc), name, job, title, "gRPC", memory)
             yield Timing(typical(http), name, job, title, "HTTP")
-            # Nearly all of a command's time is its start-up, so the large model would tell nothing new of one row.
-            if (rows == SMALL) == (job == "one row") or job == "fit":
+            # Nearly all of a command's time is its start-up, so each job runs at only one size.
+            if (rows == SMALL) == (job == "one row"):
                 yield Timing(once(cli), name, job, title, "CLI")
 
     def shaped(self, name, case, key, shape):
@@ -197,8 +197,10 @@ class Bench:
         def fit():
             self.client.fit("shaped", name, self.uploaded[key], formula, params=case.params, weights=shape.weights)
 
-        memory = self.memory(fit)
-        yield Timing(typical(fit), name, "fit", shape.title, "gRPC", memory)
+        # Watching the memory adds a few milliseconds, which only a quick fit would notice.
+        memory = []
+        taken = once(lambda: memory.append(self.memory(fit)))
+        yield Timing(taken if taken > 0.3 else typical(fit), name, "fit", shape.title, "gRPC", *memory)
 
 
 def first_rows(count):
