@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from betahat.numerics.arrays import EPSILON
-from betahat.numerics.blocks import map_blocks, some_rows, sum_blocks
+from betahat.numerics.blocks import long_run, map_blocks, some_rows, sum_blocks
 from betahat.numerics.least_squares import DenseDesign
 from betahat.plugin import Codes, Indices, Mask, Matrix, Refusal, Vector
 
@@ -146,7 +146,8 @@ class _Residuals(DenseDesign):
 
         def of_columns(columns: slice) -> Matrix:
             width = self.anchors[:, columns].shape[1]
-            return sum_blocks(lambda rows: of_block(rows, columns), self.rows, width, at_least=max(512, 4 * classes))
+            run = max(long_run(self.rows, width), 4 * classes)
+            return sum_blocks(lambda rows: of_block(rows, columns), self.rows, width, run)
 
         if products or self.rows > self.size:
             sums = of_columns(slice(None))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.numerics.arrays import EPSILON
-from betahat.numerics.blocks import some_rows, sum_blocks
+from betahat.numerics.blocks import long_run, some_rows, sum_blocks
 from betahat.numerics.columns import Moments
 from betahat.plugin import Indices, Matrix, Vector
 from betahat_plugins.shrinkage.problem import Problem, Solution, Task
@@ -87,7 +87,7 @@ def sums_about(task: Task, origin: Vector, parts: Indices | None = None) -> Matr
         return block.T @ block
 
     if parts is None:
-        return sum_blocks(product, len(task.matrix), width, at_least=512)
+        return sum_blocks(product, len(task.matrix), width, long_run(len(task.matrix), width))
     count = int(parts.max()) + 1
 
     def products(run: slice) -> Matrix:
