@@ -8,7 +8,7 @@ demo: .venv/.run
 	$(BIN)/betahat demo
 
 test: .venv/.test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # It needs PostgreSQL's server installed, and starts one of its own.
 test-postgres: .venv/.test

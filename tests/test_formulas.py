@@ -239,3 +239,10 @@ def test_timestamps_beside_a_factor(client):
     assert_allclose(means(far, "y ~ poly(x, 1) * f"), means(near, "y ~ x * f"), atol=1e-6)
     with refused("FAR_FROM_ZERO", "`x:f`", "poly(x, 1)"):
         client.fit("f", "ols", far, "y ~ x * f")
+
+
+def test_plain_powers_that_rounding_would_lose_are_refused(client, name):
+    rows = {"x": 1e9 + np.arange(20.0), "y": (np.arange(20.0) - 7) ** 2}
+    with refused("FAR_FROM_ZERO", "poly(x", "`raw`"):
+        client.fit(name, "ols", rows, "y ~ poly(x, 2, raw=true)")
+    assert client.fit(name, "ols", rows, "y ~ poly(x, 2)").stats["rss"] < 1e-15

@@ -128,3 +128,9 @@ def test_the_order_of_tied_rows_does_not_decide_the_folds(client):
     shuffled = {name: values[order] for name, values in reversed(rows.items())}
     first, second = (client.path("ols", one, "y ~ .").stats["cv_loss"] for one in (rows, shuffled))
     assert_allclose(first, second, 1e-12)
+
+
+def test_a_tuned_version_keeps_its_coefficient_path(client, trial, name):
+    kept = client.fit(name, "lasso", trial, "sbp ~ age + dose").tables["coefficient_path"]
+    whole = client.path("lasso", trial, "sbp ~ age + dose").tables["coefficients"]
+    assert_allclose(kept["estimate"], whole["estimate"][whole["term"] != "(Intercept)"], 1e-12)

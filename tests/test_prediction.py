@@ -172,3 +172,10 @@ def test_levels_that_a_file_reads_as_numbers_or_booleans_are_found(client):
     version = client.fit("codes", "ols", {"x": levels, "y": [1, 2, 3, 4, 5]}, "y ~ factor(x)")
     assert_allclose(client.predict(version.ref, {"x": [1, 2]}, on_invalid="skip")["mean"], [1, np.nan])
     assert_allclose(client.predict(version.ref, {"x": [True]})["mean"], 4)
+
+
+def test_a_model_of_one_number_reports_its_curve(client, trial, name):
+    version = client.fit(name, "kernel_smoother", trial, "sbp ~ age")
+    curve = version.tables["curve"]
+    answers = client.predict(version.ref, {"age": curve["x"]}, interval="confidence")
+    assert_allclose([curve["mean"], curve["upper"]], [answers["mean"], answers["upper"]], 1e-9)

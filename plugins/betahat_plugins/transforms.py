@@ -43,6 +43,11 @@ class Poly(Transform[PolyParams]):
     def learn(self, values: Matrix, weights: Vector, params: PolyParams) -> State:
         x = _one_column(values, distinct=params.degree + 1)
         if params.raw:
+            variation = np.ptp(x) / (abs(x.min()) + abs(x.max()))
+            if params.degree > 1 and (variation ** (params.degree - 1) < 1e-8 or variation**params.degree < 1e-13):
+                raise Refusal(
+                    "FAR_FROM_ZERO", "this far from zero, rounding would lose the plain powers; leave out `raw`"
+                )
             return {"powers": np.arange(1.0, params.degree + 1)}
         # Each polynomial is ((x - shift) × the last - length × the one before) / its own length.
         centre = x.mean()

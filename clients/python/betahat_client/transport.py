@@ -56,7 +56,7 @@ class Tls:
 def _checked(token: str, address: str, tls: Tls | None) -> str:
     if not re.fullmatch(r"[!-~]+", token := token.strip()):
         raise invalid("INVALID_OPTION", "`token` holds a character that no token has")
-    if not tls and not re.fullmatch(r"(localhost|127(\.\d{1,3}){3}|\[::1\]):\d+", address):
+    if not tls and not re.fullmatch(r"(localhost|127(\.(25[0-5]|2[0-4]\d|1?\d?\d)){3}|\[::1\]):\d+", address):
         raise invalid("INVALID_OPTION", f"a token would reach {address} in the clear; connect with TLS")
     return token
 

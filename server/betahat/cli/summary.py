@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from betahat.cli.output import grid, number, printable
+from betahat.display.tables import ONLY_PLOTTED
 from betahat_client import Report, Table, Version
 
 _MOST_ROWS = 200
-_FOR_PLOTS = ("path", "residuals", "roc", "calibration", "decision", "agreement", "partial_effects")
+
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _HEADINGS = {"term": "", "estimate": "Estimate", "std_error": "Std. Error", "lower": "2.5 %", "upper": "97.5 %"}
 # Each line appears if the report has all of its stats. The rest are listed after.
@@ -30,7 +31,7 @@ _SENTENCES = (
 
 def summary(version: Version) -> str:
     flat = [name for name, table in version.tables.items() if all(column.ndim == 1 for column in table.values())]
-    shown = [name for name in flat if name not in _FOR_PLOTS and _adds_something(name, version)]
+    shown = [name for name in flat if name not in ONLY_PLOTTED and _adds_something(name, version)]
     return f"{_heading(version)}\n\n{report_summary(version, shown)}"
 
 

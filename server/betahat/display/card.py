@@ -11,6 +11,7 @@ from betahat.display import pages, plots, tables, words
 from betahat.display.chart import Chart
 from betahat.display.equation import Equation, equation
 from betahat.display.plots.source import Source
+from betahat.display.tables import ONLY_PLOTTED
 from betahat_client import AuditEntry, Version
 
 # Of these, the first three that are known head the card.
@@ -18,7 +19,6 @@ _HEADLINES = ("auc", "rmse", "r_squared", "calibration_slope", "brier", "accurac
 _MOST_HEADLINES = 3
 _PERFORMANCE_TABLES = ("validation", "confusion")
 # Their plots say it better.
-_ONLY_PLOTTED = ("agreement", "calibration", "decision", "partial_effects", "path", "residuals", "roc")
 
 
 class Card:
@@ -95,7 +95,7 @@ class Card:
 
     @property
     def model_grids(self) -> list[tables.Grid]:
-        hidden = [*_PERFORMANCE_TABLES, *_ONLY_PLOTTED]
+        hidden = [*_PERFORMANCE_TABLES, *ONLY_PLOTTED]
         # Where every term is one column, its test only repeats the coefficient's.
         if (tests := self._source.table("terms", ["df"])) and not (tests["df"] > 1).any():
             hidden.append("terms")

@@ -116,8 +116,13 @@ def boxes(left: ArrayLike, right: ArrayLike, bottom: ArrayLike, top: ArrayLike) 
 
 
 def band(x: Vector, lower: Vector, upper: Vector, colour: str = COLOURS[0]) -> Mark:
-    known = ~np.isnan(x) & ~np.isnan(lower) & ~np.isnan(upper)
-    return Mark("band", np.append(x[known], x[known][::-1]), np.append(lower[known], upper[known][::-1]), colour)
+    """It has a gap wherever a value is missing."""
+    runs = np.ma.clump_unmasked(np.ma.masked_where(np.isnan([x, lower, upper]).any(axis=0), x))
+    across, up = (
+        np.concatenate([[], *(np.concatenate([[np.nan], there[run], back[run][::-1]]) for run in runs)])[1:]
+        for there, back in ((x, x), (lower, upper))
+    )
+    return Mark("band", across, up, colour)
 
 
 def level(y: float, label: str = "", colour: str = GREY) -> Mark:

@@ -10,25 +10,20 @@ import numpy as np
 
 from betahat import limits
 from betahat.design.frame import Frame
-from betahat.design.verdicts import Verdicts
 from betahat.errors import Refusal
 from betahat.modeling.bootstrap import add_bootstrap
 from betahat.modeling.conformal import learn_margins
 from betahat.modeling.contract import plausible_ranges
-from betahat.modeling.curves import residuals
 from betahat.modeling.domain import learn_domain
-from betahat.modeling.drift import Watched, learn_profile
-from betahat.modeling.manifest import Artifact, FitSpec, Fitted, Manifest, Margins, Profile, pack, stored_report, unpack
-from betahat.modeling.prediction import Options, Predictor
+from betahat.modeling.hindsight import coefficient_path, look_back
+from betahat.modeling.manifest import Artifact, FitSpec, Fitted, Manifest, Margins, pack, stored_report, unpack
+from betahat.modeling.prediction import Predictor
 from betahat.modeling.probes import load_checked, make_probes
 from betahat.modeling.problem import Problem, Workspace
 from betahat.modeling.tuning import cross_validate_if_asked, tune
 from betahat.modeling.validation import validation_report
-from betahat.numerics.blocks import some_rows
 from betahat.plugin import Params, Report
 from betahat.plugin.catalogue import Catalogue
-
-_ROWS_LOOKED_BACK_AT = 500
 
 
 @np.errstate(all="ignore")
@@ -41,8 +36,10 @@ def fit(spec: FitSpec, frame: Frame, workspace: Workspace, data_digest: str = ""
     tuning = tuning if tuning.stats else cross_validate_if_asked(problem)
     workspace.progress("fitting", None)
     result = estimator.fit(problem.training, params)
-    problem.training.scratch.clear()
     report = result.report | tuning
+    if "path" in tuning.tables and "coefficients" in report.tables:
+        report.tables |= coefficient_path(problem, tuning.tables["path"])
+    problem.training.scratch.clear()
     if spec.bootstrap:
         add_bootstrap(report, problem, params)
     if spec.validate:
@@ -59,7 +56,8 @@ def fit(spec: FitSpec, frame: Frame, workspace: Workspace, data_digest: str = ""
         {name: declared.unit for name, declared in spec.contract.items() if declared.unit},
     )
     predictor = Predictor(fitted, catalogue)
-    profile = _look_back(problem, predictor, report)
+    profile, portrait = look_back(problem, predictor)
+    report.tables |= {name: table for name, table in portrait.items() if name not in report.tables}
     methods = [estimator, *map(catalogue.transform, sorted(learned.transforms))]
     return Manifest(
         dataclasses.replace(spec, params=problem.params.model_dump(mode="json")),
@@ -74,17 +72,6 @@ def fit(spec: FitSpec, frame: Frame, workspace: Workspace, data_digest: str = ""
 
 def fit_and_seal(spec: FitSpec, data_digest: str, frames: Sequence[Frame], workspace: Workspace) -> Artifact:
     return seal(fit(spec, frames[0], workspace, data_digest), workspace.catalogue)
-
-
-def _look_back(problem: Problem, predictor: Predictor, report: Report) -> Profile | None:
-    """Predicts some training rows, for the table of residuals and the histograms that drift is measured against."""
-    rows = problem.rows.take(some_rows(len(problem.rows.weights), _ROWS_LOOKED_BACK_AT))
-    answers = predictor.answer(rows.numbers, rows.codes, Verdicts(len(rows.weights)), Options())
-    outcome, mean = predictor.recipe.outcome, answers.numbers.get("mean")
-    if mean is not None and outcome.label and (known := ~np.isnan(mean)).any():
-        observed = rows.response if outcome.event is None else (rows.response == outcome.event) * 1.0
-        report.tables.setdefault("residuals", residuals(mean[known], observed[known], rows.weights[known]))
-    return learn_profile(Watched(predictor.recipe.inputs).values(rows.numbers, rows.codes, answers, slice(None)))
 
 
 def _margins(problem: Problem, params: Params, report: Report) -> Margins | None:

@@ -18,6 +18,7 @@ PERFORMANCE = (
     performance.subgroups,
 )
 MODEL = (
+    effects.whole_curve,
     effects.partial_effects,
     terms.coefficients,
     tuning.losses,

@@ -1,4 +1,4 @@
-"""The smooths of an additive model."""
+"""Fitted curves: a model of one number, and the smooths of an additive model."""
 
 import re
 from collections.abc import Iterator
@@ -13,6 +13,16 @@ from betahat_client import Table
 _MOST_SMOOTHS = 24
 _SHADES = ("#17608f", "#5f97ba", "#b3d0e2", "#f3f1ec", "#f3d3ad", "#e5a25c", "#b9651a")
 _ARGUMENTS = re.compile(r"(?:s|te)\((.*)\)(?::.*)?")
+
+
+def whole_curve(source: Source) -> Iterator[Chart]:
+    table = source.table("curve", ["x", "mean"]) or source.table("curve", ["x", "density"])
+    if not table or len(source.inputs) != 1:
+        return
+    x, name, marks = table["x"], source.inputs[0].name, _banded(table, "mean" if "mean" in table else "density")
+    caption = "What the model predicts across the training range" + ", with its 95% band" * (len(marks) > 1)
+    y = Axis.over(source.in_units("Prediction") if "mean" in table else "Density", *(mark.y for mark in marks))
+    yield Chart("The fitted curve", f"{caption}.", Axis.over(source.input_title(name), x), y, marks, can_overlay=True)
 
 
 def partial_effects(source: Source) -> Iterator[Chart]:
@@ -31,13 +41,15 @@ def partial_effects(source: Source) -> Iterator[Chart]:
 
 
 def _curve(term: str, table: Table, along: str) -> Chart:
-    x, marks, caption = table["x"], [level(0)], "What this term adds to the linear predictor"
-    if "lower" in table and "upper" in table:
-        marks.append(band(x, table["lower"], table["upper"]))
-        caption += ", with its 95% band"
-    marks.append(Mark("line", x, table["effect"]))
+    x, marks = table["x"], [level(0), *_banded(table, "effect")]
+    caption = "What this term adds to the linear predictor" + ", with its 95% band" * (len(marks) > 2)
     y = Axis.over("Effect", *(mark.y for mark in marks))
     return Chart(f"Effect of {term}", f"{caption}.", Axis.over(along, x), y, marks, can_overlay=True)
+
+
+def _banded(table: Table, column: str) -> list[Mark]:
+    line = Mark("line", table["x"], table[column])
+    return [band(table["x"], table["lower"], table["upper"]), line] if table.keys() >= {"lower", "upper"} else [line]
 
 
 def _surface(term: str, table: Table, across: str, up: str) -> Chart:

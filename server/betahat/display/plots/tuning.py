@@ -38,7 +38,8 @@ def losses(source: Source) -> Iterator[Chart]:
 
 
 def coefficient_path(source: Source) -> Iterator[Chart]:
-    if not ((grid := _grid(source)) and (table := source.terms("coefficients", "step", "estimate"))):
+    table = source.terms("coefficient_path", "step", "estimate") or source.terms("coefficients", "step", "estimate")
+    if not (table and (grid := _grid(source))):
         return
     x, values, order = grid
     if not np.isin(table["step"], np.arange(1, len(values) + 1)).all():
