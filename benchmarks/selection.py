@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from betahat_client import Client
-from fit import seconds
+from fit import peak_mib, seconds
 from harness import ROOT, betahat, machine, print_table
 
 RSCRIPT = os.environ.get("RSCRIPT", ROOT / ".cache/r/bin/Rscript")
@@ -29,7 +29,7 @@ def correlated(random, effects, rows=500):
     return x, 0.3 * x @ effects + random.normal(size=rows)
 
 
-def beside_r(client, file):
+def beside_r(server, client, file):
     random = np.random.default_rng(0)
     jobs = [
         ("LARS, 300 x 1,000 spectra", "lars", "lars", spectra(random)),
@@ -43,21 +43,27 @@ def beside_r(client, file):
         def path(estimator=estimator, dataset=dataset, grid=None):
             return client.path(estimator, dataset, "y ~ x", grid=grid)
 
-        ours = seconds(path, 3)
+        ours, memory = seconds(path, 3), peak_mib(server, path)
         np.column_stack([y, x]).tofile(file)
         command = [RSCRIPT, ROOT / "benchmarks/peers/selection.R", peer, file, str(len(y))]
         theirs, *models = map(float, subprocess.run(command, capture_output=True, check=True).stdout.split())
         grid, rss = np.reshape(models, (-1, 2)).T
         excess = np.max(path(grid=grid).tables["path"]["rss"] - rss) / rss[0]
         assert excess < 1e-9, f"{peer} found a better fit"
-        yield [title, f"{ours:.3f} s", f"{peer} {theirs:.2f} s ({theirs / ours:.1f}x)", f"{excess:.0e}"]
+        yield [
+            title,
+            f"{ours:.3f} s",
+            f"{peer} {theirs:.2f} s ({theirs / ours:.1f}x)",
+            f"{excess:.0e}",
+            f"{memory:.0f} MiB",
+        ]
 
 
 def main():
     print(machine())
     with tempfile.TemporaryDirectory() as folder, betahat(folder) as server, Client(server.address) as client:
-        headings = ["whole path", "betahat", "R", "our RSS less R's, at most, over the total"]
-        print_table(headings, beside_r(client, Path(folder, "data")))
+        headings = ["whole path", "betahat", "R", "our RSS less R's, at most, over the total", "peak memory"]
+        print_table(headings, beside_r(server, client, Path(folder, "data")))
 
 
 if __name__ == "__main__":

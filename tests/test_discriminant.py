@@ -393,7 +393,7 @@ def test_a_wide_path_holds_no_copies_of_the_data():
     frame = Frame.of({"x": random.normal(size=(60, 20_000)), "y": (list("abc"), codes)})
     frame = frame._replace(numbers=np.asfortranarray(frame.numbers))  # as in a worker
     tracemalloc.start()
-    path(FitSpec("lda", "y ~ x", {}, None, folds=10), {"shrinkage": [1, 0.5]}, [frame], Workspace(CATALOGUE))
+    path(FitSpec("lda", "y ~ x", {}, None, folds=10), {"shrinkage": [1, 0.5]}, None, [frame], Workspace(CATALOGUE))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * frame.numbers.nbytes

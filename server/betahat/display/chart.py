@@ -117,9 +117,10 @@ def boxes(left: ArrayLike, right: ArrayLike, bottom: ArrayLike, top: ArrayLike) 
 
 def band(x: Vector, lower: Vector, upper: Vector, colour: str = COLOURS[0]) -> Mark:
     """It has a gap wherever a value is missing."""
-    runs = np.ma.clump_unmasked(np.ma.masked_where(np.isnan([x, lower, upper]).any(axis=0), x))
+    known = np.flatnonzero(~np.isnan([x, lower, upper]).any(axis=0))
+    runs = np.split(known, np.flatnonzero(np.diff(known) > 1) + 1)
     across, up = (
-        np.concatenate([[], *(np.concatenate([[np.nan], there[run], back[run][::-1]]) for run in runs)])[1:]
+        np.concatenate([np.concatenate([[np.nan], there[run], back[run][::-1]]) for run in runs])[1:]
         for there, back in ((x, x), (lower, upper))
     )
     return Mark("band", across, up, colour)
