@@ -11,6 +11,8 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from betahat_client import BetahatError, Client
+from betahat_wire.table import write_packed
+from betahat_wire.v1 import prediction_pb2
 from support import LINE, Server, refused, run, wait_until
 from web import Web
 
@@ -177,3 +179,13 @@ def test_overload_is_shed_while_health_and_rollbacks_get_through(server, name):
         assert Web(server).send("GET", "/v1/models").refusal("--max-calls") == (429, "OVERLOADED")
         assert (server.get("/readyz"), server.client.rollback(name).ref) == ("ready\n", f"{name}@1")
     wait_until(lambda: not is_shed())
+
+
+def test_a_burst_of_large_predictions_within_the_limit_is_answered(client, channel, name):
+    x = np.random.default_rng(0).normal(size=(3000, 20))
+    client.fit(name, "ols", {"x": x[:200], "y": x[:200, 0] ** 2}, "y ~ x", promote=True)
+    request = prediction_pb2.PredictRequest(model=name, interval="INTERVAL_CONFIDENCE")
+    write_packed(request.rows, {"x": x})
+    predict, content = channel.unary_unary("/betahat.v1.PredictionService/Predict"), request.SerializeToString()
+    calls = [predict.future(content) for _ in range(200)]
+    assert {call.result() for call in calls} == {predict(content)}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from google.protobuf.message import Message
 
+from betahat.api.backlog import Backlog
 from betahat.api.calls import BYTES_A_CALL, Door
 from betahat.api.moulds import Asked, ReplyMoulds, RequestMoulds
 from betahat.api.rpc import RpcContext
@@ -35,6 +36,7 @@ class Position:
 class Answerer:
     def __init__(self, service: Service, door: Door) -> None:
         self.door, self._serving, self._batcher = door, service.serving, service.batcher
+        self.backlog = Backlog()
 
     async def answer(
         self, asked: Asked, frame: Frame, position: Position | None = None
@@ -79,9 +81,13 @@ def message_handler(answerer: Answerer, dialect: Dialect) -> Callable[..., Await
     door, meter, answer = answerer.door, answerer.door.meter(operation), answerer.answer
     requests, replies = RequestMoulds(mark), ReplyMoulds(serialize)
 
-    def read_anew(content: bytes, context: RpcContext) -> Awaitable[tuple[Message | None, Asked, Frame]]:
+    async def read_anew(content: bytes, context: RpcContext) -> tuple[Message | None, Asked, Frame]:
+        if is_large := len(content) >= SMALL_BYTES:
+            answerer.backlog.count()
         door.identify(operation, context)
-        return read(content)
+        if is_large:
+            await answerer.backlog.wait()
+        return await read(content)
 
     async def handle(content: bytes, context: RpcContext, position: Position | None = None) -> bytes:
         began, weight = time.perf_counter(), 1 + len(content) // BYTES_A_CALL
@@ -104,7 +110,8 @@ def message_handler(answerer: Answerer, dialect: Dialect) -> Callable[..., Await
             return reply
         finally:
             door.calls_in_progress -= weight
-        # No longer counted, so that calls which are being refused do not crowd out others.
+        # No longer counted, so as not to crowd out others. This frame may live until a garbage collection.
+        del content
         return await refuse(context, refusal)
 
     return handle

@@ -43,6 +43,9 @@ _TRAINING = training_pb2.DESCRIPTOR.services_by_name["TrainingService"]
 _REGISTRY = registry_pb2.DESCRIPTOR.services_by_name["RegistryService"]
 _OPTIONS = [
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
+    # Calls that wait for the event loop. gRPC ends any more as CANCELLED, by default from 1,000 on.
+    ("grpc.server.max_pending_requests", 10_000),
+    ("grpc.server.max_pending_requests_hard_limit", 10_000),
     # Devices idle for hours. They may ping every 10 s, and we ping them to notice those that vanished.
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
