@@ -9,7 +9,7 @@ from betahat import limits
 from betahat.api.answering import DEFAULTS, SMALL_BYTES, Answerer, Dialect, Position, message_handler
 from betahat.api.calls import Context, parse
 from betahat.api.moulds import MARK, Asked
-from betahat.api.rpc import Handlers, RpcContext, abort
+from betahat.api.rpc import Handlers, RpcContext, abort, end_stream
 from betahat.api.specs import read_costs
 from betahat.api.tables import read_frame, to_frame
 from betahat.design.frame import Frame
@@ -59,6 +59,7 @@ def add_handlers(handlers: Handlers, answerer: Answerer) -> None:
         position = Position()
         while isinstance(content := await context.read(), bytes):
             await context.write(await handle_one(content, context, position))
+        await end_stream()
 
     handlers.add(SERVICE.methods_by_name["Predict"], handler("Predict", streamed=False))
     handlers.add(SERVICE.methods_by_name["PredictStream"], handle_stream)

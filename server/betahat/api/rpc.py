@@ -23,6 +23,7 @@ Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 # The status travels as metadata, percent-encoded and again in the details, and gRPC drops large metadata.
 _MESSAGE_BYTES = 700
 _AWAKE_SECONDS = 100e-6
+_CANCELLATION_SECONDS = 0.001
 _HEALTH = health_pb2.DESCRIPTOR.services_by_name["Health"]
 _REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
 _FACTORIES: dict[tuple[bool, bool], Callable[..., Handler]] = {
@@ -129,6 +130,14 @@ def _handler(operation: Operation) -> Callable[[Any, RpcContext], Awaitable[byte
         else:
             yield parse(kind, received)
 
+    async def run(received: Any, context: RpcContext, reply: Callable[[Message], Awaitable[None]]) -> None:
+        try:
+            await operation.run(requests(received), context, reply)
+        except Refusal:
+            if method.client_streaming:
+                await end_stream()  # the rows may only have been cut short by a cancellation
+            raise
+
     async def handle(received: Any, context: RpcContext) -> bytes | None:
         began, only = time.perf_counter(), None
 
@@ -140,7 +149,7 @@ def _handler(operation: Operation) -> Callable[[Any, RpcContext], Awaitable[byte
         door.calls_in_progress += 1
         try:
             reply = _Serializing(context).write if method.server_streaming else keep
-            await operation.run(requests(received), context, reply)
+            await run(received, context, reply)
         except (Exception, asyncio.CancelledError) as error:
             await abort(context, meter.failed(began, error, context))
         finally:
@@ -149,6 +158,14 @@ def _handler(operation: Operation) -> Callable[[Any, RpcContext], Awaitable[byte
         return only
 
     return handle
+
+
+async def end_stream() -> None:
+    """After a stream's last message. A cancelled one ends the same way, and the cancellation comes just behind.
+
+    Returning before it would have gRPC send a status in vain, which leaks memory (grpc/grpc#43360).
+    """
+    await asyncio.sleep(_CANCELLATION_SECONDS)
 
 
 async def abort(context: RpcContext, refusal: Refusal) -> NoReturn:

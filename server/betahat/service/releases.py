@@ -1,4 +1,4 @@
-"""Every change to versions and aliases. Each reaches the callers of `Serving` before it returns."""
+"""Every change to versions and aliases. Each reaches all of this server's callers before it returns."""
 
 import contextlib
 from collections.abc import Callable

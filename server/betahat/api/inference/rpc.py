@@ -25,7 +25,7 @@ from betahat.api.inference.tensors import (
     to_raw,
 )
 from betahat.api.moulds import MARK, Asked
-from betahat.api.rpc import Handlers, RpcContext, abort
+from betahat.api.rpc import Handlers, RpcContext, abort, end_stream
 from betahat.design.frame import Frame
 from betahat.errors import Refusal
 from betahat.modeling.prediction import Answers
@@ -71,6 +71,7 @@ def add_handlers(handlers: Handlers, answerer: Answerer) -> None:
                 error = pb.ModelStreamInferResponse(error_message=f"{refusal.reason}: {refusal}").SerializeToString()
                 reply = b""
             await context.write(error + wire.field(_INFER_RESPONSE, reply + id_field))
+        await end_stream()
 
     handlers.add(SERVICE.methods_by_name["ModelInfer"], infer)
     handlers.add(SERVICE.methods_by_name["ModelStreamInfer"], infer_stream)
