@@ -24,6 +24,7 @@ LINE = {"x": [1.0, 2.0, 3.0, 4.0, 5.0], "y": [2.1, 3.9, 6.2, 7.8, 10.1]}
 
 def environment(**extra):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("BETAHAT_")}
+    inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # or each server would compile the package again
     return inherited | {"PYTHONPATH": str(PLUGINS)} | extra
 
 
