@@ -1,5 +1,6 @@
 import contextlib
 import os
+import queue
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -88,6 +89,19 @@ def test_only_a_job_with_a_request_id_outlives_its_call(channel, client, name, h
     call.cancel()
     wait_for_state(client, job_id, state)
     assert bool(client.job(job_id).ref) == has_id
+
+
+def test_a_fit_cancelled_between_chunks_counts_as_cancelled(server, channel, name):
+    request = training_pb2.FitRequest(spec={"model": name, "estimator": "ols", "formula": "y ~ x"}, total_rows=99)
+    write_plain(request.rows, {column: np.array(values) for column, values in LINE.items()})
+    before = server.metric("betahat_calls_total", method="Fit", code="CANCELLED")
+    for _ in range(10):
+        (messages := queue.SimpleQueue()).put(request.SerializeToString())
+        call = channel.stream_stream("/betahat.v1.TrainingService/Fit")(iter(messages.get, None))
+        server.client.models()  # by when the first chunk has been taken
+        call.cancel()
+        messages.put(None)
+    wait_until(lambda: server.metric("betahat_calls_total", method="Fit", code="CANCELLED") > before + 5, 10)
 
 
 def test_a_worker_that_dies_fails_only_its_own_job_and_is_replaced(server, name, pool):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import AsyncIterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from betahat import limits
 from betahat.design.frame import Frame
@@ -12,6 +12,7 @@ from betahat.errors import Refusal
 from betahat.jobs.shared_frame import FrameWriter, SharedFrame
 from betahat.service.settings import Settings
 
+T = TypeVar("T")
 _LOOP_CELLS = 1 << 13
 
 
@@ -63,7 +64,7 @@ class Intake:
         try:
             async with asyncio.timeout(self._timeout):
                 # A sender that has stalled must not keep its place, and its memory, from the others.
-                while chunk := await asyncio.wait_for(anext(incoming.rest, None), limits.SECONDS_BETWEEN_CHUNKS):
+                while chunk := await next_chunk(incoming.rest):
                     await write(chunk)
         except TimeoutError:
             raise Refusal("TIME_LIMIT", "the rows stopped arriving, or took too long", "DEADLINE_EXCEEDED") from None
@@ -81,6 +82,12 @@ class Intake:
     def _release(self, place: object) -> None:
         with self._lock:
             del self._held[place]
+
+
+async def next_chunk(chunks: AsyncIterator[T]) -> T | None:
+    # Not `wait_for`, which before Python 3.12 swallows a cancellation that comes with the stream's end.
+    async with asyncio.timeout(limits.SECONDS_BETWEEN_CHUNKS):
+        return await anext(chunks, None)
 
 
 def _busy(why: str) -> Refusal:

@@ -17,7 +17,7 @@ from betahat.registry.audit import Author
 from betahat.registry.receipts import Receipt
 from betahat.registry.versions import VersionRecord
 from betahat.service import access
-from betahat.service.intake import Intake
+from betahat.service.intake import Intake, next_chunk
 from betahat.service.job import Job
 from betahat.service.names import check_name, check_request_id, fingerprint
 from betahat.service.runner import Runner
@@ -88,7 +88,7 @@ class Transfer:
 async def _receive(chunks: AsyncIterator[bytes]) -> Artifact:
     received, size = [], -OPENING_BYTES
     try:
-        while (chunk := await asyncio.wait_for(anext(chunks, None), limits.SECONDS_BETWEEN_CHUNKS)) is not None:
+        while (chunk := await next_chunk(chunks)) is not None:
             limits.check(size := size + len(chunk), limits.VERSION_BYTES, "bytes in the imported version")
             received.append(chunk)
     except TimeoutError:
