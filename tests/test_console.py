@@ -217,6 +217,7 @@ def test_pages_obey_the_roles(start, tmp_path):
     assert "promote at ipv4" in said(board.page("/audit"))
 
 
-def test_the_server_draws_without_matplotlib(server, console, pair):
+def test_the_serving_process_draws_nothing(server, console, pair):
     assert "<figure>" in console.page(f"/versions/{pair}")
     assert [one.path for one in psutil.Process(server.process.pid).memory_maps() if "matplotlib" in one.path] == []
+    assert len(server.workers()) >= 3  # two that fit, and one that draws

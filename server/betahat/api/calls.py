@@ -151,13 +151,6 @@ class Door:
         access.check_role(token, operation)
         return token
 
-    def allows(self, operation: str, model: str, context: Context) -> bool:
-        try:
-            self.admit(operation, model, context)
-        except Refusal:
-            return False
-        return True
-
     def meter(self, operation: str) -> Meter:
         return Meter(operation, self._metrics)
 

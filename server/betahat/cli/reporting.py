@@ -44,7 +44,7 @@ def report(
             if error.code != "PERMISSION_DENIED":
                 raise
             audit = None
-    file = output or Path(card.file_name(version))
+    file = output or Path(card.file_name(version.ref))
     try:
         file.write_text(card.render(card.Card(version, audit)), "utf-8")
     except OSError as error:

@@ -110,8 +110,8 @@ def render(card: Card) -> str:
     return pages.render("report.html", card=card, now=datetime.now(UTC))
 
 
-def file_name(version: Version) -> str:
-    return f"{version.ref}.html"
+def file_name(ref: str) -> str:
+    return f"{ref}.html"
 
 
 def _param(value: Any) -> str:

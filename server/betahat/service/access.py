@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from contextvars import ContextVar
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -56,6 +57,21 @@ def check_name(token: Token, operation: str, name: str) -> None:
     """`name` is a model's, a data set's after `@`, or empty."""
     if token.models and name not in token.models and (name or operation not in NEED_NO_MODEL):
         raise _denied(token, f"it is only for {listed(sorted(token.models))}")
+
+
+class Rights(NamedTuple):
+    """For showing a caller only what it may do."""
+
+    token: Token | None
+
+    def allow(self, operation: str, name: str = "") -> bool:
+        try:
+            if self.token:
+                check_role(self.token, operation)
+                check_name(self.token, operation, name)
+        except Refusal:
+            return False
+        return True
 
 
 def require(role: str, why: str) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 from betahat.api.calls import Door, Operation
 from betahat.api.console import browsing, releasing, trying
+from betahat.api.console.drawing import Drawer
 from betahat.api.console.visit import Site, Visit
 from betahat.api.http.exchange import Endpoint, Exchange, Reply
 from betahat.errors import Refusal
@@ -31,7 +32,7 @@ _PAGES: tuple[tuple[str, str, _Page], ...] = (
 
 def endpoints(operations: Mapping[str, Operation], door: Door, service: Service) -> Iterator[Endpoint]:
     """A page may make several calls, so it has a name of its own, and each call is admitted under the call's."""
-    site = Site(operations, door, service, asyncio.Lock())
+    site = Site(operations, door, service, asyncio.Lock(), Drawer())
     for verb, path, page in _PAGES:
         yield Endpoint(verb, path, "Console", functools.partial(_handle, site, page))
 

@@ -1,8 +1,10 @@
 """The pages that only look."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
+from betahat.api.console.drawing import Unread
 from betahat.api.console.usage import usage
 from betahat.api.console.visit import Visit, download
 from betahat.api.http.exchange import Reply
@@ -54,21 +56,25 @@ async def model(visit: Visit) -> Reply:
 
 
 async def version(visit: Visit) -> Reply:
-    found = await _card(visit, visit.ref)
-    aliases = (await visit.model(found.model)).aliases if visit.may("GetModel", found.model) else {}
-    return await visit.page("version.html", card=found, live=aliases.get(LIVE))
+    found = await _with_history(visit, visit.ref)
+    name = found.ref.partition("@")[0]
+    aliases = (await visit.model(name)).aliases if visit.may("GetModel", name) else {}
+    return await visit.page("version.html", card=partial(found.card), live=aliases.get(LIVE))
 
 
 async def card_file(visit: Visit) -> Reply:
-    found = await _card(visit, visit.ref)
-    return download(card.file_name(found.version), await visit.aside(lambda: card.render(found)))
+    found = await _with_history(visit, visit.ref)
+    return download(card.file_name(found.ref), await visit.draw(found.card_file))
 
 
 async def compare(visit: Visit) -> Reply:
-    first, second = [await _card(visit, visit.query.get(side, "")) for side in ("a", "b")]
-    reversible = [one for one in (first, second) if _may_go_back(one.history or None, LIVE, one.version.ref)]
-    comparison = await visit.aside(lambda: Comparison(first, second))
-    return await visit.page("compare.html", comparison=comparison, reversible=reversible)
+    sides = [await _with_history(visit, visit.query.get(side, "")) for side in ("a", "b")]
+    reversible = [one.ref for one in sides if _may_go_back(one.history, LIVE, one.ref)]
+    return await visit.page("compare.html", comparison=partial(_comparison, *sides), reversible=reversible)
+
+
+def _comparison(first: Unread, second: Unread) -> Comparison:
+    return Comparison(first.card(), second.card())
 
 
 async def jobs(visit: Visit) -> Reply:
@@ -87,16 +93,15 @@ def latest(history: list[AuditEntry] | None) -> list[AuditEntry]:
     return (history or [])[::-1][:_LATEST_CHANGES]
 
 
-def _may_go_back(history: list[AuditEntry] | None, alias: str, ref: str) -> bool:
+def _may_go_back(history: Sequence[AuditEntry] | None, alias: str, ref: str) -> bool:
     """False only where the version is known never to have taken the alias from another."""
     promotions = (one for one in history or () if one.action.endswith("promote") and one.after == ref)
     return history is None or any(one.before and one.subject.endswith(f"@{alias}") for one in promotions)
 
 
-async def _card(visit: Visit, ref: str) -> card.Card:
-    found = await visit.version(ref)
-    history = await visit.history(found.ref.partition("@")[0])
-    return card.Card(found, history)
+async def _with_history(visit: Visit, ref: str) -> Unread:
+    found = await visit.unread(ref)
+    return found._replace(history=await visit.history(found.ref.partition("@")[0]))
 
 
 async def _visible(visit: Visit) -> list[registry_pb2.Model]:

@@ -48,7 +48,7 @@ async def predict(visit: Visit) -> Reply:
 
 async def _version(visit: Visit) -> Version:
     visit.admit("Predict", visit.ref.partition("@")[0])
-    return await visit.version(visit.ref)
+    return await visit.aside((await visit.unread(visit.ref)).version)
 
 
 async def _page(

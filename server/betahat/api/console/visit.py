@@ -1,6 +1,7 @@
 """One request for a page: the calls that it makes, and its reply."""
 
 import asyncio
+import functools
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -10,13 +11,16 @@ from google.protobuf.message import Message
 
 from betahat import limits
 from betahat.api.calls import Door, Operation
+from betahat.api.console import drawing
+from betahat.api.console.drawing import Drawer, Unread
 from betahat.api.http.exchange import Exchange, Reply, error_reply
 from betahat.display import pages
 from betahat.errors import Refusal
+from betahat.service import access
 from betahat.service.names import check_name, parse_ref
 from betahat.service.service import Service
-from betahat_client import AuditEntry, Model, Version
-from betahat_wire.v1.registry_pb2 import GetVersionRequest, GetVersionResponse
+from betahat_client import AuditEntry, Model
+from betahat_wire.v1.registry_pb2 import GetVersionRequest
 
 T = TypeVar("T")
 
@@ -40,6 +44,7 @@ class Site(NamedTuple):
     door: Door
     service: Service
     turn: asyncio.Lock
+    drawer: Drawer
 
 
 class Visit:
@@ -60,7 +65,7 @@ class Visit:
         self._site.door.admit(operation, model, self._exchange)
 
     def may(self, operation: str, model: str = "") -> bool:
-        return self._site.door.allows(operation, model, self._exchange)
+        return access.Rights(access.caller.get()).allow(operation, model)
 
     async def form(self) -> dict[str, str]:
         """A browser always says where a form came from, and the port has refused any origin but its own."""
@@ -106,10 +111,9 @@ class Visit:
     async def model(self, name: str) -> Model:
         return Model.of((await self.call("GetModel", name=name)).model)
 
-    async def version(self, ref: str) -> Version:
+    async def unread(self, ref: str) -> Unread:
         parse_ref(ref)
-        parts = await self.send("GetVersion", GetVersionRequest(ref=ref))
-        return await self.aside(lambda: _whole(parts))
+        return Unread(await self.send("GetVersion", GetVersionRequest(ref=ref)))
 
     async def history(self, model: str) -> list[AuditEntry] | None:
         """Oldest first. None for a visitor who may not see it."""
@@ -123,9 +127,12 @@ class Visit:
         async with self._site.turn:
             return await asyncio.to_thread(work)
 
+    async def draw(self, work: Callable[[], str]) -> str:
+        return await self._site.drawer.draw(work)
+
     async def page(self, template: str, refusal: Refusal | None = None, /, **values: Any) -> Reply:
-        values |= {"may": self.may, "query": self.query, "refusal": refusal}
-        text = await self.aside(lambda: pages.render(template, __package__, **values))
+        values |= {"may": access.Rights(access.caller.get()).allow, "query": self.query, "refusal": refusal}
+        text = await self.draw(functools.partial(drawing.render, template, values))
         return Reply(text.encode(), error_reply(refusal).status if refusal else 200, _HTML, _HEADERS)
 
 
@@ -135,10 +142,3 @@ def download(name: str, text: str) -> Reply:
 
 def redirect(path: str) -> Reply:
     return Reply(b"", 303, _HTML, (*_HEADERS, ("location", path)))
-
-
-def _whole(parts: list[GetVersionResponse]) -> Version:
-    whole = GetVersionResponse()
-    for part in parts:
-        whole.MergeFrom(part)
-    return Version.whole(whole.version, whole.report)
