@@ -69,7 +69,7 @@ build-cpp:
 
 lint-cpp: build-cpp
 	cd clients/cpp && clang-format --dry-run --Werror include/betahat/* src/* examples/* test/*
-	cd clients/cpp && clang-tidy --quiet -p build build/CMakeFiles/betahat.dir/Unity/*.cxx examples/*
+	cd clients/cpp && clang-tidy --quiet --extra-arg=-std=c++17 -p build build/CMakeFiles/betahat.dir/Unity/*.cxx examples/*
 
 build-java:
 	$(MAVEN) test-compile dependency:build-classpath
