@@ -111,11 +111,11 @@ def test_a_worker_that_dies_fails_only_its_own_job_and_is_replaced(server, name,
     with refused("WORKER_DIED", "signal 11", code="ABORTED"):
         puppet(client, name, fault="crash")
     assert bystander.result().ref == f"{name}@1"
-    for worker in server.workers():
+    for worker in (workers := server.workers()):
         worker.kill()
     wait_until(lambda: server.metric("betahat_worker_restarts_total", cause="died") == before + 3)
     assert puppet(client, name).ref == f"{name}@2"
-    assert len(server.workers()) == 2
+    wait_until(lambda: len(set(server.workers()) - set(workers)) == len(workers))
 
 
 def test_a_plugins_exception_is_reported_without_its_text(server, name):

@@ -20,6 +20,7 @@ from betahat import limits, logs
 from betahat.api import console, prediction
 from betahat.api.answering import Answerer
 from betahat.api.calls import Door, Operation, operations
+from betahat.api.console.drawing import Drawer
 from betahat.api.http import routes
 from betahat.api.http.app import App
 from betahat.api.http.server import HttpServer, own_pages
@@ -102,7 +103,8 @@ async def serve(
                 one.full_name, HealthCheckResponse.SERVING if is_there else HealthCheckResponse.NOT_SERVING
             )
 
-    pages = console.endpoints(by_name, door, service)
+    drawer = Drawer()
+    pages = console.endpoints(by_name, door, service, drawer)
     endpoints = [
         *inference_rest.endpoints(by_name, answerer),
         *routes.endpoints(by_name),
@@ -153,6 +155,7 @@ async def serve(
         http.should_exit = True
         await service.close()
         await http_task
+        drawer.close()
     logs.event("stopped")
 
 

@@ -30,9 +30,9 @@ _PAGES: tuple[tuple[str, str, _Page], ...] = (
 )
 
 
-def endpoints(operations: Mapping[str, Operation], door: Door, service: Service) -> Iterator[Endpoint]:
+def endpoints(operations: Mapping[str, Operation], door: Door, service: Service, drawer: Drawer) -> Iterator[Endpoint]:
     """A page may make several calls, so it has a name of its own, and each call is admitted under the call's."""
-    site = Site(operations, door, service, asyncio.Lock(), Drawer())
+    site = Site(operations, door, service, asyncio.Lock(), drawer)
     for verb, path, page in _PAGES:
         yield Endpoint(verb, path, "Console", functools.partial(_handle, site, page))
 

@@ -15,13 +15,16 @@ Values = Mapping[str, Any]
 
 
 class Drawer:
-    @functools.cached_property
-    def _pool(self) -> WorkerPool:
-        """Started by the first page. Its process ends with the server's."""
-        return WorkerPool(1, "", lambda cause: None)
+    def __init__(self) -> None:
+        self._pool: WorkerPool | None = None  # started by the first page
 
     async def draw(self, work: Callable[[], str]) -> str:
+        self._pool = self._pool or WorkerPool(1, "", lambda cause: None)
         return await self._pool.run(Task("console", functools.partial(_call, work), 0, _MEMORY), [], lambda _: None)
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close()
 
 
 def _call(work: Callable[[], str], *_: object) -> str:
