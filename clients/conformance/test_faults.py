@@ -26,6 +26,11 @@ def lose(_, context):
     context.abort(grpc.StatusCode.UNAVAILABLE, "the reply was lost")
 
 
+def drop(_, context):
+    """As gRPC does to a call that arrives while its server stops."""
+    context.abort(grpc.StatusCode.CANCELLED, "CANCELLED")
+
+
 def withhold(reply, context):
     ended = threading.Event()
     context.add_callback(ended.set)
@@ -47,7 +52,7 @@ def test_a_retry_repeats_no_effect(run, faults, server, name):
     faults.append(lose)
     assert run("promote", ref=f"{name}@1")["previous"] == ""
     assert [entry.action for entry in server.client.audit(name)] == ["fit", "promote"]
-    faults += [lose, lose]
+    faults += [lose, drop]
     assert run("predict", **ONE_ROW)["statuses"] == ["ok"]
     assert faults == []
 

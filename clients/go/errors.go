@@ -40,6 +40,10 @@ func badResponse(problem string) error {
 
 func (c *Client) translate(err error, trailers metadata.MD) error {
 	found := status.Convert(err)
+	// A stopping gRPC server cancels, in these words, the calls that it had not yet begun.
+	if found.Code() == codes.Canceled && found.Message() == "CANCELLED" {
+		found = status.New(codes.Unavailable, found.Message())
+	}
 	translated := &Error{Code: found.Code(), Reason: code.Code(found.Code()).String(), Message: found.Message()}
 	if reasons := trailers.Get("betahat-reason"); len(reasons) > 0 {
 		translated.Reason = reasons[0]

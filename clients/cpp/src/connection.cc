@@ -117,7 +117,9 @@ void Connection::Reconnect(Deadline deadline) const {
 
 void Connection::Check(const grpc::Status& status, const grpc::ClientContext& context) const {
   if (status.ok()) return;
-  const grpc::StatusCode code = status.error_code();
+  // A stopping gRPC server cancels, in these words, the calls that it had not yet begun.
+  const bool dropped = status.error_code() == grpc::StatusCode::CANCELLED && status.error_message() == "CANCELLED";
+  const grpc::StatusCode code = dropped ? grpc::StatusCode::UNAVAILABLE : status.error_code();
   const std::string reason = Trailer(context, "betahat-reason");
   std::string message = status.error_message();
   if (reason.empty() && code == grpc::StatusCode::UNAVAILABLE) {

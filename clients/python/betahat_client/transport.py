@@ -103,17 +103,20 @@ class Transport:
         while True:
             try:
                 return action(deadline - time.monotonic())
-            except grpc.RpcError as error:
+            except grpc.RpcError as failure:
+                error = self.translate(failure)
                 pause = min(0.1 * 2**retries, 1.0) * random.uniform(0.8, 1.2)
                 again = retry and retries < self._retries and time.monotonic() + pause < deadline
-                if error.code() != grpc.StatusCode.UNAVAILABLE or not again:
-                    raise self.translate(error) from None
+                if error.code != "UNAVAILABLE" or not again:
+                    raise error from None
             time.sleep(pause)
             retries += 1
 
     def translate(self, error: Any) -> BetahatError:
         trailers = {key: value for key, value in error.trailing_metadata() or ()}  # noqa: C416
         code, message = error.code().name, error.details() or ""
-        if code == "UNAVAILABLE" and "betahat-reason" not in trailers:
+        # A stopping gRPC server cancels, in these words, the calls that it had not yet begun.
+        if "betahat-reason" not in trailers and (code == "UNAVAILABLE" or code == message == "CANCELLED"):
+            code = "UNAVAILABLE"
             message = f"cannot reach a betahat server at {self._address}; is `betahat serve` running? ({message})"
         return BetahatError(code, trailers.get("betahat-reason", code), message, trailers.get("x-request-id", ""))

@@ -51,6 +51,10 @@ public final class BetahatException extends RuntimeException {
     Status status = error.getStatus();
     String reason = trailer(error, "betahat-reason");
     String message = status.getDescription() == null ? "" : status.getDescription();
+    // A stopping gRPC server cancels, in these words, the calls that it had not yet begun.
+    if (status.getCode() == Status.Code.CANCELLED && message.equals("CANCELLED")) {
+      status = Status.UNAVAILABLE;
+    }
     if (reason.isEmpty() && status.getCode() == Status.Code.UNAVAILABLE) {
       Object detail = status.getCause() == null ? message : status.getCause();
       message = "cannot reach a betahat server at %s (%s)".formatted(address, detail);
