@@ -128,8 +128,10 @@ def test_more_jobs_than_threads_do_not_wait_for_each_other(remote, threads):
 @pytest.mark.parametrize("folds", [None, 5])
 def test_cancelling_stops_the_work_on_the_cluster(remote, cluster, threads, folds):
     wait_until_empty(cluster)
-    fit = threads.submit(slowly, remote.client, 600, folds=folds, request_id=f"endless-{folds}")
-    wait_until(lambda: len(cluster.holders()) == (2 if folds else 1))
+    seen, options = [], {"folds": folds, "request_id": f"endless-{folds}", "timeout": 120}
+    fit = threads.submit(slowly, remote.client, 600, on_progress=seen.append, **options)
+    # Without folds, the rows may land on one worker and the fit on the other.
+    wait_until(lambda: len(cluster.holders()) == 2 if folds else any(job.stage == "dawdling" for job in seen))
     assert remote.client.cancel(f"endless-{folds}").state == "cancelled"
     assert fit.exception().reason == "JOB_CANCELLED"
     wait_until_empty(cluster)
