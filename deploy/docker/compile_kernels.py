@@ -42,3 +42,6 @@ if __name__ == "__main__":
     frame, workspace = Frame.of(made_up(200)), Workspace(load_catalogue())
     for estimator, formula, params in FITS:
         fit(FitSpec(estimator, formula, params, None), frame, workspace)
+    # Least squares uses its kernels only from 8 million cells on.
+    tall = np.random.default_rng(0).normal(size=(21, 450_000)).T
+    fit(FitSpec("ols", "y ~ x", {}, None), Frame(("x", "y"), (20, 1), tall, {}), workspace)
