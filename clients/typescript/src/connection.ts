@@ -110,7 +110,8 @@ export class Connection {
     if (!(error instanceof Error && "metadata" in error && error.metadata instanceof grpc.Metadata)) return error;
     const { code, details, metadata } = error as grpc.ServiceError;
     // A stopping gRPC server cancels, in these words, the calls that it had not yet begun.
-    const name = code === grpc.status.CANCELLED && details === "CANCELLED" ? "UNAVAILABLE" : (grpc.status[code] as Code);
+    const dropped = code === grpc.status.CANCELLED && details === "CANCELLED";
+    const name = dropped ? "UNAVAILABLE" : (grpc.status[code] as Code);
     const [reason, requestId] = ["betahat-reason", "x-request-id"].map((key) => metadata.get(key)[0]?.toString());
     const unreached = name === "UNAVAILABLE" && !reason;
     const message = unreached ? `cannot reach a betahat server at ${this.#address} (${details})` : details;
