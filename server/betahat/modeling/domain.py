@@ -185,14 +185,18 @@ def _learn_distance(sample: Matrix, groups: Indices | None) -> tuple[Distance | 
         return None, 0.0
     # Sorting on the values makes the split independent of the order of rows and columns.
     keys = np.sin(1e3 * ((sample - centre) @ np.divide(1, overall, where=varying, out=np.zeros_like(overall))))
-    thirds = np.argsort(np.argsort(keys)) % 3
+    units = np.argsort(np.argsort(keys))
     if groups is not None and len(distinct := np.unique(groups)) >= _ENOUGH_GROUPS:
         # A new patient is farther from the others than a patient's samples are from each other.
-        thirds = distinct.searchsorted(groups) % 3
+        units = distinct.searchsorted(groups)
     distances: list[Vector] = []
     for third in range(3):
-        distance = _fit_distance(sample[thirds != third], np.where(varying, 1e-3 * overall, np.inf))
-        distances.append(distance.of(sample[thirds == third]))
+        held = units % 3 == third
+        distance = _fit_distance(sample[~held], np.where(varying, 1e-3 * overall, np.inf))
+        # A group counts once, by its farthest row.
+        farthest = np.zeros(units[held].max() // 3 + 1)
+        np.maximum.at(farthest, units[held] // 3, distance.of(sample[held]))
+        distances.append(farthest)
         if sum(map(len, distances)) >= _ENOUGH_DISTANCES:
             break
     return distance, _upper_limit(np.sort(np.concatenate(distances)))
