@@ -51,6 +51,7 @@ class Visit:
     def __init__(self, site: Site, exchange: Exchange) -> None:
         self._site, self._exchange = site, exchange
         self.service, self.query, self.origin = site.service, dict(exchange.query()), exchange.headers.get("origin", "")
+        self.draw, self.may = site.drawer.draw, access.Rights(access.caller.get()).allow
 
     @property
     def model_name(self) -> str:
@@ -63,9 +64,6 @@ class Visit:
     def admit(self, operation: str, model: str) -> None:
         """For a form, which stands for a call that it does not make yet."""
         self._site.door.admit(operation, model, self._exchange)
-
-    def may(self, operation: str, model: str = "") -> bool:
-        return access.Rights(access.caller.get()).allow(operation, model)
 
     async def form(self) -> dict[str, str]:
         """A browser always says where a form came from, and the port has refused any origin but its own."""
@@ -127,11 +125,8 @@ class Visit:
         async with self._site.turn:
             return await asyncio.to_thread(work)
 
-    async def draw(self, work: Callable[[], str]) -> str:
-        return await self._site.drawer.draw(work)
-
     async def page(self, template: str, refusal: Refusal | None = None, /, **values: Any) -> Reply:
-        values |= {"may": access.Rights(access.caller.get()).allow, "query": self.query, "refusal": refusal}
+        values |= {"may": self.may, "query": self.query, "refusal": refusal}
         text = await self.draw(functools.partial(drawing.render, template, values))
         return Reply(text.encode(), error_reply(refusal).status if refusal else 200, _HTML, _HEADERS)
 
