@@ -9,8 +9,8 @@ from typing import Any
 from numba import njit
 from numpy.typing import NDArray
 
+from betahat.numerics.quads import load, scale_add, store
 from betahat.plugin import Matrix, Vector
-from betahat_plugins.additive.quads import load, scale_add, store
 
 Unsigned = NDArray[Any]
 _ZEROS = (0.0, 0.0, 0.0, 0.0)

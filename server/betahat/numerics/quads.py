@@ -1,7 +1,7 @@
 """Four numbers at a time, for the compiled loops. numba vectorises long loops only, and these have a length of four.
 
 A quad is a tuple of four floats, which LLVM keeps in one register. Arrays must be C-contiguous, and are indexed flat.
-numba's cache watches only `kernels`, so touch that file after a change here.
+numba's cache watches only a kernel's own file, so after a change here touch every file that imports this one.
 """
 
 from collections.abc import Callable
