@@ -30,7 +30,7 @@ from betahat.plugin.catalogue import Catalogue
 def fit(spec: FitSpec, frame: Frame, workspace: Workspace, data_digest: str = "") -> Manifest:
     problem, catalogue = Problem(spec, frame, workspace), workspace.catalogue
     estimator, learned = problem.estimator, problem.learned
-    groups = problem.units if spec.groups else None
+    groups = problem.training.groups
     domain = learn_domain(learned.inputs, learned.recipe.inputs.predictors, groups, plausible_ranges(problem))
     params, tuning = tune(problem)
     tuning = tuning if tuning.stats else cross_validate_if_asked(problem)

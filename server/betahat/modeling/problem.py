@@ -77,8 +77,8 @@ class Problem:
         )
         sample = learned.sample
         self.rows = Observed(learned.inputs.values, learned.codes, learned.response, sample.weights, sample.row_numbers)
-        self.training = self._training(learned.rows)
         self._whole: tuple[Problem, Indices] | None = None
+        self.training = self._training(learned.rows)
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -155,7 +155,8 @@ class Problem:
 
     def _training(self, rows: Rows) -> Training:
         part, learned, outcome = self.rows, self.learned, self.learned.recipe.outcome
-        for array in (rows.matrix, rows.offset, part.response, part.weights):
+        groups = self.units if self.spec.groups else None
+        for array in (rows.matrix, rows.offset, part.response, part.weights, groups):
             if array is not None:
                 array.flags.writeable = False
         return Training(
@@ -173,6 +174,7 @@ class Problem:
             event=outcome.event,
             row_numbers=part.row_numbers,
             seed=self.spec.seed,
+            groups=groups,
             progress=self.workspace.progress,
             reserve=self.workspace.reserve,
         )

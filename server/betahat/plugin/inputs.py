@@ -76,6 +76,7 @@ class Training:
 
     row_numbers: Indices  # each row's place in the caller's data, from 1, for messages
     seed: int
+    groups: Indices | None  # each row's group, from 0, if the fit names `groups`; folds must keep each one whole
     # Tells the caller the stage and, if known, the share of it that is done.
     progress: Callable[[str, float | None], None]
     # Refuses the fit unless it may allocate this many bytes. Call it before a large allocation.
