@@ -57,6 +57,13 @@ def test_against_mgcv(client, rows, case):
             assert_allclose(found[part][name], expected, rtol=2e-3, atol=1e-4, err_msg=f"{part} {name}")
 
 
+def test_gcv_takes_the_lower_of_two_minima(client):
+    """mgcv stops in the other, at 0.385559 with an edf of 11.5."""
+    x, z, u = np.random.default_rng(18).random((3, 80))
+    version = fit(client, "y ~ s(x) + s(z)", {"method": "gcv"}, x=x, z=z, y=np.sin(6 * x) + 2 * u)
+    assert_allclose([version.stats["gcv"], version.stats["edf"]], [0.379623, 7.5083], 1e-4)
+
+
 def test_noise_is_significant_as_often_as_in_mgcv_and_bands_cover(client):
     p_values, means_covered, effects_covered, complaints = [], [], [], 0
     for a, b, c, d, u in uniforms(2, (60, 5, 150)):

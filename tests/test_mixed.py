@@ -197,6 +197,24 @@ def test_what_cannot_be_estimated_is_refused_by_name(client, formula, family, re
         client.fit("mixed", "mixed", data, formula, params={"family": family})
 
 
+def test_two_groups_have_a_peak_for_each_column(client):
+    random, g = np.random.default_rng(5), np.arange(36) % 2
+    x, z, noise = random.normal(size=(3, 36))
+    level, slope, v = random.normal(size=(3, 2))[:, g]
+    data = {"g": g, "x": x, "z": z, "v": v, "y": 30 * level + slope * x / 2 + noise}
+    version = client.fit("mixed", "mixed", data, "y ~ x + v - 1 + (1 + x + z | g)", params={"method": "ml"})
+    assert version.stats["log_likelihood"] == pytest.approx(-53.71632, abs=1e-5)  # lme4's
+
+
+def test_a_finite_peak_stands_if_infinity_is_hardly_likelier(client):
+    x = [-2.2, -2.0, -0.8, -1.1, 1.8, 1.5, 0.9, 0.4, 0.8, 1.0, 0.3, 0.8, -0.5, -1.8]
+    data = {"y": [*map(int, "00009802041000")], "x": x, "f": [*"baabaaaccaaccc"], "g": [*"rrrqrpqrrrqqpp"]}
+    version = client.fit("mixed", "mixed", data, "y ~ x + (0 + f | g)", params={"family": "poisson"})
+    plain = client.fit("mixed", "glm", data, "y ~ x", params={"family": "poisson"})
+    assert version.stats["log_likelihood"] == pytest.approx(plain.stats["log_likelihood"])
+    assert "no upper limit" in version.notes[-1]
+
+
 def test_overdispersion_is_noted_and_an_effect_for_each_row_absorbs_it(client):
     counts = balanced(10, 12, 0.5)
     counts |= {"y": np.random.default_rng(1).poisson(20 * np.exp(counts["y"] - counts["x"])), "row": np.arange(120)}

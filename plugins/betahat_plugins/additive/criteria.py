@@ -88,6 +88,10 @@ class Criterion(ABC):
         """The deviance that is worth half a unit of the criterion."""
 
     @property
+    def edf(self) -> float:
+        return self._here.edf
+
+    @property
     def noise(self) -> float:
         """How far rounding may move `value`."""
         typical = np.sqrt(abs(self.point.objective) / self.design.rows)

@@ -7,6 +7,7 @@ from betahat_plugins.additive.criteria import Criterion, Jet
 
 # How far a log smoothing parameter may go beyond the one at which it begins, or ceases, to matter.
 _MARGIN = 25.0
+_SCAN_POINTS = 12
 
 
 class Region:
@@ -16,7 +17,9 @@ class Region:
     """
 
     def __init__(self, begins: Vector, ceases: Vector) -> None:
-        self._ceases, self.lowest, self._highest = ceases, begins - _MARGIN, ceases + _MARGIN
+        self._ceases, self.lowest, self.highest = ceases, begins - _MARGIN, ceases + _MARGIN
+        # Rows of log smoothing parameters, from where none matters yet to where all curves are straight.
+        self.scan: Matrix = np.linspace(begins - 2, ceases + 4, _SCAN_POINTS)
         self.reset()
 
     def reset(self) -> None:
@@ -36,9 +39,12 @@ class Region:
     def step(self, start: Vector, end: Vector) -> Vector:
         return self._freedom(end) - self._freedom(start)
 
+    def distance(self, start: Vector, end: Vector) -> float:
+        return float(np.abs(self.step(start, end)).max(initial=0))
+
     def box(self, logs: Vector) -> tuple[Vector, Vector]:
         ends = np.maximum(self._freedom(logs) + np.array([[self.radius], [-self.radius]]), 0)
-        low, high = np.clip(self._ceases - np.log(np.expm1(ends)), self.lowest, self._highest)
+        low, high = np.clip(self._ceases - np.log(np.expm1(ends)), self.lowest, self.highest)
         return low, high
 
     def stand_in(self, now: Criterion, logs: Vector) -> Jet:

@@ -1,69 +1,51 @@
 """Chooses the smoothing parameters, and the negative binomial's theta."""
 
-import dataclasses
-import functools
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import numpy as np
 
 from betahat.numerics.families import Family, NegativeBinomial
 from betahat.numerics.irls import PenalizedProblem
-from betahat.numerics.scoring import maximize
-from betahat.plugin import Training, Vector
-from betahat_plugins.additive.criteria import Criterion, Jet, Reml
+from betahat.plugin import Refusal, Training, Vector
+from betahat_plugins.additive.criteria import Criterion, Gcv
+from betahat_plugins.additive.descent import TOLERANCE, descend, minimize, refit
 from betahat_plugins.additive.design import AdditiveDesign
 from betahat_plugins.additive.region import Region
-from betahat_plugins.additive.separation import check_separation
+from betahat_plugins.additive.separation import check_separation, reaches_a_bound
 from betahat_plugins.linear.estimation import check_edges, estimate_from, not_converged, valid_start
 
-_USUAL_ROUNDS, _ROUNDS, _RESTARTS, _SCORING_STEPS, _NEWTON_STEPS = 3, 200, 2, 200, 50
-# In units of log-likelihood.
-_TOLERANCE = 1e-8
-_LONGEST_STEP = 5.0
+_MOST_VIEWPOINTS = 4
+# With more coefficients than this, the smoothing parameters are scanned only all together.
+_FEW_COEFFICIENTS = 200
+# In a region's freedom.
+_SAME_DIP = 0.1
+# In log-likelihood: how far the stand-in may misjudge a distant dip.
+_MISJUDGED = 2.0
 
 
 def choose_smoothness(
     training: Training, design: AdditiveDesign, family: Family, y: Vector, kind: type[Criterion]
 ) -> tuple[Criterion, int]:
-    """A trust-region search. Each round minimises the criterion's stand-in, and then fits the rows there.
-
-    Returns the criterion at the best fit, and the number of rounds.
-    """
+    """The criterion at the best fit, and the number of rounds."""
     if isinstance(family, NegativeBinomial):
         family = NegativeBinomial(family.link, 1.0)
     offset = np.zeros(len(y)) if training.offset is None else training.offset
     begins, logs, ceases = _ranges(design, family, y, training.weights)
     problem = PenalizedProblem(design, family, y, training.weights, offset, penalty=np.exp(logs) @ design.penalties)
-    free = design.free_training
-    first = estimate_from(free, design.basis, valid_start(free, problem), "use `glm` with the parameter `firth`")
-    now, region, restarts, converged = kind(design, logs, first.point), Region(begins, ceases), 0, False
-    for rounds in range(1, _ROUNDS + 1):
-        training.progress(f"smoothing, round {rounds}", None)
-        logs, gain = _minimize(functools.partial(region.stand_in, now), now.logs, *region.box(now.logs))
-        family, theta_gain, theta_move = _next_theta(now, region.radius)
-        gain += theta_gain
-        if gain <= _TOLERANCE + (rounds > 1) * now.blur:
-            if converged := region.is_fresh or restarts == _RESTARTS:
-                break
-            # One parameter may have shrunk the region while another still had far to go.
-            region.reset()
-            restarts += 1
-            continue
-        trial = _refit(now, dataclasses.replace(problem, family=family, penalty=np.exp(logs) @ design.penalties), logs)
-        gained = now.value - trial.value + now.noise if trial else np.nan
-        length = np.abs(region.step(now.logs, logs)).max(initial=theta_move)
-        region.radius = max(region.radius, 2 * length) if gained > gain / 4 else length / 4
-        if trial and rounds > _USUAL_ROUNDS and gain < 1:
-            region.learn(now, trial)
-        if trial and gained > 0:
-            now = trial
-            if rounds > _USUAL_ROUNDS and now.is_collapsing:
-                break
-    check_edges(free, design.basis, now.point)
-    check_separation(training, design, now.point, unbounded=not converged or bool(np.any(now.logs <= region.lowest)))
+    free, region = design.free_training, Region(begins, ceases)
+    way_out = "use `glm` with the parameter `firth`"
+    best, rounds, converged = descend(
+        training,
+        kind(design, logs, estimate_from(free, design.basis, valid_start(free, problem), way_out).point),
+        region,
+    )
+    check_edges(free, design.basis, best.point)
+    check_separation(training, design, best.point, unbounded=not converged or bool(np.any(best.logs <= region.lowest)))
     if not converged:
         raise not_converged(training, "try another `family`, `link` or `method`, a smaller `k` or fewer terms")
-    return now, rounds
+    if kind is Gcv and len(logs):
+        best = _deepest(training, best, region)
+    return best, rounds
 
 
 def _ranges(design: AdditiveDesign, family: Family, y: Vector, weights: Vector) -> tuple[Vector, Vector, Vector]:
@@ -77,56 +59,47 @@ def _ranges(design: AdditiveDesign, family: Family, y: Vector, weights: Vector) 
     return ranges[0], ranges[1], ranges[2]
 
 
-def _refit(now: Criterion, problem: PenalizedProblem, logs: Vector) -> Criterion | None:
-    for guess in (now.coefficients(logs), now.point.coefficients):
-        start = problem.at(guess)
-        if np.isfinite(start.objective) and (solution := maximize(problem.at, start, _SCORING_STEPS)).converged:
-            return type(now)(now.design, logs, solution.point)
-    return None
-
-
-def _next_theta(now: Criterion, radius: float) -> tuple[Family, float, float]:
-    """The family to try next, what it should gain, and how far it moves log(1 + mean/theta)."""
-    family, y, weights = now.family, now.point.problem.response, now.point.problem.weights
-    if not isinstance(family, NegativeBinomial):
-        return family, 0.0, 0.0
-    assert isinstance(now, Reml)
-    mu = family.link.mean(now.point.eta)
-    mean = np.average(mu, weights=weights)
-    # With more credit than the counts above zero can outweigh, theta would fall without end.
-    credit = min(now.theta_credit(), 0.9 * float(weights @ (y > 0)))
-    here, best = np.log1p(mean / np.array([family.theta, family.best_theta(y, mu, weights, credit)]))
-    move = np.clip(best - here, -radius, radius)
-    other = NegativeBinomial(family.link, mean / np.expm1(here + move) if here + move > 0 else np.inf)
-    before, after = (
-        one.log_likelihood(y, weights, float(weights @ one.unit_deviance(y, mu))) for one in (family, other)
-    )
-    return other, after - before + credit * move, abs(move)
-
-
-def _minimize(function: Callable[[Vector], Jet], logs: Vector, low: Vector, high: Vector) -> tuple[Vector, float]:
-    """Newton's method within a box. Returns the place, and how much lower the function is there."""
-    first = here = function(logs)
-    for _ in range(_NEWTON_STEPS):
-        gradient, bends = here.gradient, np.diag(here.hessian)
-        # Towards a straight line the criterion levels off. Stop there, unless it slopes back, however slightly.
-        matters = (np.abs(gradient) > _TOLERANCE) | (bends > 1e-4) | ((gradient > 1e-12) & (bends < -gradient / 2))
-        moving = matters & np.where(gradient > 0, logs > low, logs < high)
-        if not moving.any() or not np.isfinite(here.hessian).all():
+def _deepest(training: Training, best: Criterion, region: Region) -> Criterion:
+    """GCV often has several minima. This goes down into those that the stand-in shows, and takes the lowest."""
+    seen, viewpoints = [best.logs], [best]
+    # Where the weights depend on the fit, a smooth one says little about rough ones.
+    if best.family.power or not best.family.canonical:
+        viewpoints += filter(None, [refit(best, best.family, region.scan[1])])
+    for _ in range(_MOST_VIEWPOINTS):
+        if not viewpoints:
             break
-        sizes, axes = np.linalg.eigh(here.hessian[np.ix_(moving, moving)])
-        step = np.zeros(len(logs))
-        step[moving] = -axes @ (gradient[moving] @ axes / np.maximum(np.abs(sizes), 1e-12))
-        # On that plateau it decays exponentially, and Newton's steps would creep along at 1 each.
-        creeping = moving & (np.abs(gradient) < 0.01) & (np.abs(bends + gradient) < -gradient / 20)
-        np.maximum(step, _LONGEST_STEP, out=step, where=creeping)
-        step *= _LONGEST_STEP / np.abs(step).max(initial=_LONGEST_STEP)
-        while -gradient @ step > 1e-13:
-            trial = np.clip(logs + step, low, high)
-            if (there := function(trial)).value <= here.value + 1e-14 * abs(here.value) + 1e-11:
-                break
-            step /= 4
-        else:
-            break
-        logs, here = trial, there
-    return logs, first.value - here.value
+        here = viewpoints.pop()
+        for logs, value in _dips(here, region):
+            if value > best.value + _MISJUDGED or any(region.distance(one, logs) < _SAME_DIP for one in seen):
+                continue
+            seen.append(logs)
+            if start := refit(here, here.family, logs):
+                found, _, converged = descend(training, start, region)
+                seen.append(found.logs)
+                if converged and found.value < best.value - best.noise - 100 * TOLERANCE and _is_sound(found):
+                    best = found
+                    viewpoints.append(found)
+    return best
+
+
+def _dips(here: Criterion, region: Region) -> Iterator[tuple[Vector, float]]:
+    """The stand-in's minima and their values, found from a scan of each smoothing parameter, and of all together."""
+    count, level = len(here.logs), here.value - here.nearby(here.logs).value
+    lines = [np.ones(count, bool)]
+    if count > 1 and here.design.size <= _FEW_COEFFICIENTS:
+        lines += list(np.eye(count, dtype=bool))
+    for line in lines:
+        places = np.where(line, region.scan, here.logs)
+        values = np.array([np.inf, *(here.nearby(logs).value for logs in places), np.inf])
+        for place in np.flatnonzero((values[1:-1] < values[:-2]) & (values[1:-1] <= values[2:])):
+            logs, gain = minimize(here.nearby, places[place], region.lowest, region.highest)
+            yield logs, level + values[place + 1] - gain
+
+
+def _is_sound(found: Criterion) -> bool:
+    """GCV can fall again on the way to a curve that passes through the rows, or separates them."""
+    try:
+        check_edges(found.design.free_training, found.design.basis, found.point)
+    except Refusal:
+        return False
+    return found.edf < found.design.rows / 2 and not reaches_a_bound(found.point)

@@ -24,10 +24,9 @@ def count(terms: Sequence[RandomTerm]) -> int:
     return sum(term.width * (term.width + 1) // 2 for term in terms)
 
 
-def spherical(terms: Sequence[RandomTerm], spreads: Sequence[float]) -> Vector:
-    """The coordinates at which each term's effects are independent, and have its spread."""
-    pairs = zip(terms, spreads, strict=True)
-    return _coordinates(terms, [np.arcsinh(spread) * np.eye(term.width) for term, spread in pairs])
+def independent(terms: Sequence[RandomTerm], spreads: Vector) -> Vector:
+    """The coordinates at which the effects are independent, and those of each column of Z have its spread."""
+    return _coordinates(terms, [np.diag(np.arcsinh(spreads[term.columns])) for term in terms])
 
 
 def _coordinates(terms: Sequence[RandomTerm], blocks: Sequence[Matrix], power: float = 0.5) -> Vector:

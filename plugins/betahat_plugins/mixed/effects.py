@@ -84,6 +84,10 @@ class Effects:
         self.transposed = self.design.T
         self.pattern = Pattern(self.design, training.reserve)
 
+    def unit_spreads(self, information: float) -> Vector:
+        """For each column, the spread at which its effects move the linear predictor by about 1, or by sigma."""
+        return np.sqrt([information / term.groups for term in self.terms for _ in range(term.width)])
+
     def factor(self, loaded: Matrix, weights: Vector) -> Factor:
         """`loaded` is the values of ZΛ."""
         return Factor(self.pattern, self.places, loaded, weights)

@@ -1,9 +1,12 @@
 """From training rows to a mixed model's state and report."""
 
+import contextlib
+
 import numpy as np
 
 from betahat.numerics.families import make_family
-from betahat.plugin import Fit, Interval, Refusal, State, Training, listed
+from betahat.numerics.least_squares import Basis
+from betahat.plugin import Fit, Interval, Refusal, State, Training, Vector, listed
 from betahat.plugin.linear import checked_response
 from betahat_plugins.linear.estimation import not_converged
 from betahat_plugins.linear.generalized import ratio_name
@@ -30,15 +33,37 @@ def fit_mixed(training: Training, family: str, restricted: bool) -> Fit:
     if not training.intercept and not training.column_names:
         raise Refusal("NOTHING_TO_FIT", "`mixed` needs a fixed effect; keep the intercept, or add a term")
     y, basis = checked_response(training, family), estimable_basis(training)
-    rows, rank = len(y), len(basis.kept)
-    _check_size(training, rank)
+    _check_size(training, len(basis.kept))
     likelihood: GaussianLikelihood | LaplaceLikelihood
     if family == "gaussian":
         likelihood = GaussianLikelihood(training, basis, y, restricted)
     else:
         likelihood = LaplaceLikelihood(training, basis, y, make_family(family))
+    summits = Search(training, likelihood).summits()
+    try:
+        return _fit_at(next(summits, None), training, basis, likelihood, y, family)
+    except Refusal:
+        with contextlib.suppress(Refusal):
+            fit = _fit_at(next(summits, None), training, basis, likelihood, y, family)
+            fit.report.notes.append(
+                "This is a peak of the likelihood, which is a little higher again where a variance grows without "
+                f"bound. So the rows set no upper limit to the effects of {_groups(training)}."
+            )
+            return fit
+        raise
+
+
+def _fit_at(
+    summit: Summit | None,
+    training: Training,
+    basis: Basis,
+    likelihood: GaussianLikelihood | LaplaceLikelihood,
+    y: Vector,
+    family: str,
+) -> Fit:
+    rows, rank = len(y), len(basis.kept)
     terms = sorted(likelihood.effects.terms, key=lambda term: term.position)
-    best, curvature = _converged(training, Search(training, likelihood).run(), family)
+    best, curvature = _converged(training, summit, family)
     if isinstance(likelihood, LaplaceLikelihood):
         root = likelihood.to_design @ np.asarray(np.linalg.qr(curvature.root[count(terms) :].T, mode="r")).T
     else:

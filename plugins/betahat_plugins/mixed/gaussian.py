@@ -53,7 +53,7 @@ class GaussianLikelihood:
         check_identifiable(self.effects, self._ones, self._sides[:, :-1], has_residual=True)
 
         self._restricted, self.df = restricted, len(y) - rank * restricted
-        self.spreads = [float(np.sqrt(len(y) / term.groups)) for term in terms]
+        self.spreads = self.effects.unit_spreads(len(y))
         self._constant = self.df * (1 + np.log(2 * np.pi / self.df) + 2 * np.log(self._length)) - np.log(weights).sum()
         if restricted:
             # The restricted likelihood depends on the units of X, and R gives it in the data's own.

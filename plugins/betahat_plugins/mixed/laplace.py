@@ -11,7 +11,7 @@ from betahat.numerics.least_squares import Basis, DenseDesign, invert
 from betahat.plugin import Matrix, Training, Vector
 from betahat_plugins.linear.estimation import estimate_from, valid_start
 from betahat_plugins.mixed.cholesky import Factor
-from betahat_plugins.mixed.covariance import Covariance, spherical
+from betahat_plugins.mixed.covariance import Covariance, independent
 from betahat_plugins.mixed.effects import Effects, design_rows, random_terms
 from betahat_plugins.mixed.identification import check_groups_are_mixed, check_identifiable, check_rows
 from betahat_plugins.mixed.likelihood import Evaluation
@@ -54,8 +54,8 @@ class LaplaceLikelihood:
         orthonormal = basis.design.block(slice(None), np.sqrt(weights)) @ invert(basis.triangle)
         check_identifiable(self.effects, np.sqrt(weights), orthonormal, has_residual=single_trials)
 
-        self.spreads = [float(np.sqrt(information.sum() / term.groups)) for term in terms]
-        self.to_design = self._conditional_root(Covariance(terms, spherical(terms, self.spreads)), information)
+        self.spreads = self.effects.unit_spreads(information.sum())
+        self.to_design = self._conditional_root(Covariance(terms, independent(terms, self.spreads)), information)
         # The u of the best point so far, on axes that do not turn. Each search for the mode starts from it.
         self._least, self._guess = np.inf, np.zeros(self.effects.size)
 

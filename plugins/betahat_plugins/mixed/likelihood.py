@@ -30,8 +30,7 @@ class Likelihood(Protocol):
 
     effects: Effects
     extra: int
-    # The spread of each term's effects at which they move the linear predictor by about 1, or by sigma.
-    spreads: list[float]
+    spreads: Vector  # from `Effects.unit_spreads`
 
     def at(self, covariance: Covariance, extra: Vector) -> Evaluation | None:
         """None where the likelihood cannot be computed."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.numerics.scoring import Point, maximize
 from betahat.plugin import Matrix, Training, Vector
-from betahat_plugins.mixed.covariance import Covariance, count, spherical
+from betahat_plugins.mixed.covariance import Covariance, count, independent
 from betahat_plugins.mixed.curvature import Curvature, measure
 from betahat_plugins.mixed.likelihood import Evaluation, Likelihood
 
@@ -20,8 +20,11 @@ _GAIN = 1e-8
 _ZERO, _LARGEST = 1e-4, 27.0
 _ENDLESS = _LARGEST - 3
 # With fewer groups than this for each of a term's columns, the likelihood may have several peaks.
-_FEW_GROUPS = 30
-_SMALL_DESIGN = 50_000
+# With fewer than the second number, each column may have one of its own.
+_FEW_GROUPS, _VERY_FEW_GROUPS = 30, 3
+_SMALL_DESIGN, _LEADING_COLUMNS = 50_000, 4
+# The rows cannot tell apart two points whose deviances are this close: chi-square's 95% point.
+_AS_LIKELY = 3.84
 
 
 class Summit(NamedTuple):
@@ -70,18 +73,26 @@ class Search:
         self._last: tuple[Vector, Vector] | None = None
         self._evaluations = 0
 
-    def run(self) -> Summit | None:
-        """None if the likelihood cannot be computed at all."""
-        highest, ceiling = None, np.inf
+    def summits(self) -> Iterator[Summit]:
+        """The highest, and then the one above the usual start, if that is another and about as likely.
+
+        There is none if the likelihood cannot be computed at all.
+        """
+        usual = highest = None
+        ceiling = np.inf
         for start in self._starts():
             if start.objective < ceiling:
                 # A start far below an earlier one is near no higher peak, and slow to climb from.
                 ceiling = min(ceiling, start.objective + 100 + 5 * self._likelihood.effects.size)
                 peak = self._climb(start, np.eye(len(self._information)))
+                usual = usual or peak
                 # Of peaks that are one but for rounding, the first, so that the rows' order does not choose.
                 if highest is None or peak.objective < highest.objective - 100 * _GAIN:
                     highest = peak
-        return self._settle(highest) if highest else None
+        if usual and highest:
+            yield (summit := self._settle(highest))
+            if usual is not highest and usual.objective < summit.best.deviance + _AS_LIKELY:
+                yield self._settle(usual)
 
     def learn(self, point: _Point) -> Matrix:
         """Powell's damped BFGS update, which stays positive where the likelihood is not concave."""
@@ -114,16 +125,19 @@ class Search:
         return _Point(self, coordinates, found if found and np.isfinite(found.slope).all() else None)
 
     def _starts(self) -> Iterator[_Point]:
-        likelihood, spreads = self._likelihood, np.array(self._likelihood.spreads)
+        likelihood, spreads, terms = self._likelihood, self._likelihood.spreads, self._terms
         choices = [spreads]
-        few = any(term.groups < _FEW_GROUPS * term.width for term in self._terms)
+        few = any(term.groups < _FEW_GROUPS * term.width for term in terms)
         if few and likelihood.effects.values.size + likelihood.effects.pattern.entries < _SMALL_DESIGN:
-            small = np.full(len(spreads), 0.1)
+            small, columns = np.full(len(spreads), 0.1), np.eye(len(spreads))
             choices += [small, 10 * spreads]
-            if len(spreads) > 1:
-                choices += [np.where(one, spreads, small) for one in np.eye(len(spreads), dtype=bool)]
+            if len(terms) > 1:
+                choices += [np.where(columns[term.columns].any(axis=0), spreads, small) for term in terms]
+            for term in terms:
+                if term.width > 1 and term.groups < _VERY_FEW_GROUPS * term.width:
+                    choices += list(np.where(columns[term.columns][:_LEADING_COLUMNS], 10 * spreads, small))
         for choice in choices:
-            yield self._at(np.append(spherical(self._terms, choice.tolist()), np.zeros(likelihood.extra)))
+            yield self._at(np.append(independent(terms, choice), np.zeros(likelihood.extra)))
 
     def _climb(self, point: _Point, information: Matrix) -> _Point:
         if not len(information):

@@ -10,7 +10,7 @@ from scipy import special
 
 from betahat import plugin
 from betahat.plugin import Fit, Flag, Prediction, Refusal, Report, Rows, State, Sweep, Training, Vector, listed
-from betahat_plugins.discriminant.classes import PriorParams, log_priors, priors_of
+from betahat.plugin.priors import PriorParams, log_priors, priors_of
 from betahat_plugins.smoothers import bandwidths
 from betahat_plugins.smoothers.bandwidths import WindowParams
 from betahat_plugins.smoothers.linear import EMPTY_WINDOW
