@@ -16,7 +16,16 @@ from betahat.modeling.conformal import learn_margins
 from betahat.modeling.contract import plausible_ranges
 from betahat.modeling.domain import learn_domain
 from betahat.modeling.hindsight import coefficient_path, look_back
-from betahat.modeling.manifest import Artifact, FitSpec, Fitted, Manifest, Margins, pack, stored_report, unpack
+from betahat.modeling.manifest import (
+    Artifact,
+    FitSpec,
+    Fitted,
+    Manifest,
+    Margins,
+    pack,
+    stored_report,
+    unpack_unchecked,
+)
 from betahat.modeling.prediction import Predictor
 from betahat.modeling.probes import load_checked, make_probes
 from betahat.modeling.problem import Problem, Workspace
@@ -88,9 +97,9 @@ def _margins(problem: Problem, params: Params, report: Report) -> Margins | None
 def seal(manifest: Manifest, catalogue: Catalogue) -> Artifact:
     """The stored form, once it has been shown to load and answer alike."""
     artifact = pack(manifest)
-    del manifest  # a state that holds rows would be in memory three times
+    del manifest  # a state that holds rows would be in memory twice
     limits.check(artifact.size, limits.VERSION_BYTES, "bytes in the fitted version")
-    load_checked(unpack(artifact), catalogue)
+    load_checked(unpack_unchecked(artifact), catalogue)
     return artifact
 
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pydantic
-import safetensors.numpy
 from numpy.typing import NDArray
 
 from betahat.design.recipe import Recipe
 from betahat.errors import Refusal
+from betahat.modeling import tensors
 from betahat.modeling.domain import Domain
 from betahat.numerics.arrays import Codes, Matrix, Vector
 from betahat.plugin import Interval, Report, State
@@ -104,8 +104,9 @@ class StoredReport:
 
 def stored_report(report: Report, rows: int, dropped: int) -> StoredReport:
     def column(values: Any) -> Any:
-        is_text = len(values) and isinstance(values[0], str)
-        return list(map(str, values)) if is_text else np.asarray(values, float)
+        if not (len(values) and isinstance(values[0], str)):
+            return np.asarray(values, float)
+        return list(values if set(map(type, values)) == {str} else map(str, values))
 
     tables = {}
     for name, table in report.tables.items():
@@ -143,17 +144,20 @@ class Artifact(NamedTuple):
 def pack(manifest: Manifest) -> Artifact:
     arrays: dict[str, NDArray[Any]] = {}
     text = json.dumps(_plain(manifest, arrays), separators=(",", ":"), allow_nan=False).encode()
-    tensors = safetensors.numpy.save(arrays)
-    return Artifact(text, tensors, _digest(text, tensors))
+    content = tensors.save(arrays)
+    return Artifact(text, content, _digest(text, content))
 
 
 def unpack(artifact: Artifact) -> Manifest:
     """Checks the digest before it parses a byte."""
     if _digest(artifact.manifest, artifact.arrays) != artifact.digest:
         raise Refusal("VERSION_DAMAGED", "its stored bytes do not match its digest", "DATA_LOSS")
-    arrays = safetensors.numpy.load(artifact.arrays)
-    for array in arrays.values():
-        array.flags.writeable = False
+    return unpack_unchecked(artifact)
+
+
+def unpack_unchecked(artifact: Artifact) -> Manifest:
+    """For bytes that `pack` has only just made."""
+    arrays = tensors.load(artifact.arrays)
 
     def restore(node: dict[str, Any]) -> Any:
         if node.keys() == {"$array"}:
@@ -185,10 +189,10 @@ def _plain(node: Any, arrays: dict[str, NDArray[Any]]) -> Any:
     if isinstance(node, float):
         return node if math.isfinite(node) else {"$float": str(float(node))}
     if isinstance(node, list | tuple):
-        return [item if type(item) in (str, int) else _plain(item, arrays) for item in node]
-    if isinstance(node, np.ndarray) and node.dtype.kind in "biuf":
+        return node if set(map(type, node)) <= {str, int} else [_plain(item, arrays) for item in node]
+    if isinstance(node, np.ndarray) and node.dtype in tensors.TYPES.values():
         key = str(len(arrays))
-        arrays[key] = np.asarray(node, order="C")
+        arrays[key] = np.asarray(node)
         return {"$array": key}
     if isinstance(node, np.generic):
         return _plain(node.item(), arrays)
