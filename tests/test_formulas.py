@@ -214,6 +214,9 @@ def test_any_formula_fits_or_is_refused_plainly(client, trial, right):
     ("levels", "reason", "word"),
     [
         (["08:30", "13:45", "9:05 pm"], "DATES_AS_TEXT", "times"),
+        (["12.09.2024", "13.09.2024", "01.10.2024"], "DATES_AS_TEXT", "dates"),
+        (["east", "\uff45\uff41\uff53\uff54", "west"], "INCONSISTENT_SPELLING", "encoded"),
+        (["east", "east.", "west"], "INCONSISTENT_SPELLING", "`east.`"),
         (["high", "#DIV/0!", "low"], "NUMBERS_AS_TEXT", "row 2"),
         (["caf\u00e9", "cafe\u0301", "tea"], "INCONSISTENT_SPELLING", "caf"),
         (["arm a", "arm\u00a0 a", "arm b"], "INCONSISTENT_SPELLING", "arm"),

@@ -77,6 +77,14 @@ def check_is_categorical(name: str, levels: Sequence[str], codes: Codes, row_num
             f"Mend or empty such cells, {way_out}",
         )
     short = [level[:100] for level in levels]
+    for pattern, kind, advice in (
+        (_DATE, "dates", "the days since a start"),
+        (_TIME, "times", "them as minutes or hours"),
+    ):
+        if sum(bool(pattern.fullmatch(level.strip())) for level in short) > len(levels) / 2:
+            raise Refusal(
+                "DATES_AS_TEXT", f"{quoted(name)} holds {kind}, such as {quoted(levels[0])}. Send {advice}, {way_out}"
+            )
     plain = np.array([bool(NUMBER.fullmatch(level)) for level in short])
     matches = [_MEASUREMENT.fullmatch(level.strip()) for level in short]
     units = Counter(match["unit"].lower() for match in matches if match)
@@ -87,16 +95,6 @@ def check_is_categorical(name: str, levels: Sequence[str], codes: Codes, row_num
             "NUMBERS_AS_TEXT",
             f"{quoted(name)} is text that is mostly numbers: row {row_numbers[row]} has "
             f"{quoted(levels[codes[row]])}. Send plain numbers, {way_out}",
-        )
-    if sum(bool(_DATE.fullmatch(level.strip())) for level in short) > len(levels) / 2:
-        raise Refusal(
-            "DATES_AS_TEXT",
-            f"{quoted(name)} holds dates, such as {quoted(levels[0])}. Send the days since a start, {way_out}",
-        )
-    if sum(bool(_TIME.fullmatch(level.strip())) for level in short) > len(levels) / 2:
-        raise Refusal(
-            "DATES_AS_TEXT",
-            f"{quoted(name)} holds times, such as {quoted(levels[0])}. Send them as minutes or hours, {way_out}",
         )
     if len(levels) >= _FEWEST_IDENTIFIERS and len(levels) > 0.8 * len(codes):
         raise Refusal(
@@ -110,14 +108,20 @@ def check_is_categorical(name: str, levels: Sequence[str], codes: Codes, row_num
 def check_spelling(name: str, levels: Sequence[str]) -> None:
     spellings: dict[str, str] = {}
     for level in levels:
-        # An accent may be one character or two, and a space of any kind or length.
-        plain = " ".join(unicodedata.normalize("NFC", level).split())
+        plain = _normalised(level).rstrip(".")
         folded = plain.casefold()
         # In genotypes, such as Aa and aa, the case is the meaning.
         other = spellings.setdefault(plain if _GENOTYPE.fullmatch(folded) else folded, level)
         if other != level:
+            alike = _normalised(other) == _normalised(level)
+            how = ", which differ in a space or in how a letter is encoded" if alike else ""
             raise Refusal(
                 "INCONSISTENT_SPELLING",
-                f"{quoted(name)} has both {quoted(other)} and {quoted(level)}. Spell them alike, "
+                f"{quoted(name)} has both {quoted(other)} and {quoted(level)}{how}. Spell them alike, "
                 f"or write factor({name[:80]}) if they really differ",
             )
+
+
+def _normalised(level: str) -> str:
+    """An accent may be one character or two, a letter of any width, and a space of any kind or length."""
+    return " ".join(unicodedata.normalize("NFKC", level).split())
