@@ -1,8 +1,8 @@
 """Between `Table` messages and frames."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
-from typing import Protocol
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -56,13 +56,25 @@ def report_parts(report: StoredReport) -> Iterator[Report]:
     """At least one part, each well under the 4 MiB that a stock client accepts."""
     part = Report(stats=[Stat(name=name, value=value) for name, value in report.stats.items()], notes=report.notes)
     for name, table in report.tables.items():
-        columns = {
-            heading: values if isinstance(values, np.ndarray) else codec.encode_texts(values)
-            for heading, values in table.items()
-        }
-        for run in codec.split_rows(columns):
+        for run in _runs(table):
             if part.ByteSize() > codec.CHUNK_BYTES // 4:
                 yield part
                 part = Report()
-            codec.write_plain(part.tables.add(name=name).table, run)
+            message = part.tables.add(name=name).table
+            for heading, values in table.items():
+                if isinstance(values, np.ndarray):
+                    codec.write_plain(message, {heading: values[run]})
+                else:
+                    message.columns.add(name=heading, texts=values[run])
     yield part
+
+
+def _runs(table: Mapping[str, Any]) -> Iterator[slice]:
+    """At least one run of rows, each within a chunk's bytes. A character takes at most 4."""
+    row_bytes = sum(
+        values[:1].nbytes if isinstance(values, np.ndarray) else 4 + 4 * max(map(len, values))
+        for values in table.values()
+        if len(values)
+    )
+    rows, step = max(map(len, table.values()), default=0), max(codec.CHUNK_BYTES // max(row_bytes, 1), 1)
+    return (slice(start, start + step) for start in range(0, max(rows, 1), step))
