@@ -85,7 +85,8 @@ class Encoder:
         codes: Sequence[Codes],
         verdicts: Verdicts,
     ) -> Smooth:
-        values = np.concatenate([step(numbers, codes, verdicts) for step in steps], axis=1)
+        columns = [step(numbers, codes, verdicts) for step in steps]
+        values = np.concatenate(columns, axis=1) if len(columns) > 1 else columns[0]
         smooth = Smooth(term.name, term.kind, tuple(term.names), values, term.k, term.by_name, (), None)
         if term.by is None or by_step is None:
             return smooth

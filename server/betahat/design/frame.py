@@ -10,6 +10,7 @@ import numpy as np
 
 from betahat.errors import Refusal, quoted, suggestion
 from betahat.numerics.arrays import Codes, Indices, Matrix
+from betahat.numerics.blocks import map_blocks
 
 # Each distinct value, and each row's position among them: -1 if it is missing.
 Texts = tuple[Sequence[str], Codes]
@@ -23,6 +24,7 @@ class Frame(NamedTuple):
     numbers: Matrix
     texts: Mapping[str, Texts]
     axes: Mapping[str, Sequence[float]] = MappingProxyType({})  # of the blocks that have one, such as wavelengths
+    extremes: Matrix | None = None  # `column_extremes` of the numbers, where they are known already
 
     @classmethod
     def of(cls, columns: Mapping[str, Matrix | Texts]) -> "Frame":
@@ -67,8 +69,7 @@ class Layout:
 
     def positions(self, names: Sequence[str]) -> Indices:
         """Where these numeric columns lie in the matrix."""
-        starts = np.array([self.start[name] for name in names], np.intp)
-        widths = np.array([self.width[name] for name in names], np.intp)
+        starts, widths = (np.fromiter(map(one.__getitem__, names), np.intp) for one in (self.start, self.width))
         return np.asarray(np.arange(widths.sum()) + np.repeat(starts - (widths.cumsum() - widths), widths))
 
 
@@ -83,16 +84,32 @@ def join_texts(parts: Sequence[Texts]) -> Texts:
     return list(places), np.concatenate(pieces)
 
 
-def take_rows(matrix: Matrix, rows: slice | Indices) -> Matrix:
-    """Keeps each column in one piece."""
-    return matrix[rows] if isinstance(rows, slice) else matrix.T.take(rows, axis=1).T
+def take_cells(matrix: Matrix, rows: slice | Indices, columns: Indices) -> Matrix:
+    """Keeps each column in one piece, and copies nothing where a view will do."""
+    if isinstance(rows, slice):
+        return matrix[rows, as_slice(columns)]
+    taken = np.empty((len(columns), len(rows)))
+
+    def fill(run: slice) -> None:
+        # In its default mode, `take` fills a buffer first.
+        matrix.T[as_slice(columns[run])].take(rows, axis=1, out=taken[run], mode="clip")
+
+    map_blocks(fill, len(columns), len(rows))
+    return taken.T
+
+
+def column_extremes(numbers: Matrix) -> Matrix:
+    """The least and the greatest value of each column, as two rows: NaN where one is missing."""
+    return np.array([numbers.min(axis=0), numbers.max(axis=0)])
 
 
 def as_slice(positions: Indices) -> slice | Indices:
     """A slice if the positions are consecutive, since that selects without copying."""
     if not len(positions):
         return slice(0, 0)
-    return slice(int(positions[0]), int(positions[-1]) + 1) if np.all(np.diff(positions) == 1) else positions
+    first, last = int(positions[0]), int(positions[-1])
+    is_run = last - first == len(positions) - 1 and (positions[1:] > positions[:-1]).all()
+    return slice(first, last + 1) if is_run else positions
 
 
 def cell_names(names: Sequence[str], widths: Sequence[int]) -> list[str]:

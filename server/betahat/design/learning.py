@@ -11,7 +11,7 @@ from betahat.design import response
 from betahat.design.encoding import Encoder, pair_codes
 from betahat.design.formula import Call, Node, label, literal, parse
 from betahat.design.frame import Frame, Layout
-from betahat.design.levels import check_is_categorical, derive_key, keyed_digests, used_levels
+from betahat.design.levels import check_is_categorical, derive_key, group_digest, keyed_digests, used_levels
 from betahat.design.recipe import GroupTerm, Inputs, Outcome, Recipe, SmoothTerm
 from betahat.design.sample import Gathered, Sample
 from betahat.design.terms import Expander, Expansion, invalid
@@ -60,7 +60,7 @@ def learn(
         numeric: dict[str, None] = {}
         categorical = []
         for node in dict.fromkeys(nodes):
-            if isinstance(node, str) and layout.require(node):
+            if isinstance(node, str) and layout.width.get(node):
                 numeric[node] = None
             elif category_column(node, layout) is not None:
                 categorical += expander.columns(node)
@@ -179,13 +179,13 @@ def _smooth(call: Call, variables: Variables) -> SmoothTerm:
 
 
 def _key_groups(expansion: Expansion, variables: Variables, request: list[str], arrays: list[NDArray[Any]]) -> None:
-    """Puts the groups in the order of their keyed digests, so that their order tells nothing of them either."""
+    """Replaces the groups by their keyed digests, in the order of those, which tells nothing of them either."""
     places = {variables.category(name, is_group=True) for group, _ in expansion.groupings for name in group}
     levels = [level for category in variables.categories for level in category.levels]
     key = derive_key([*request, *levels], [*arrays, variables.gathered.values, *variables.codes])
     for place in places:
         category = variables.categories[place]
-        digests = keyed_digests(key, category.levels)
+        digests = keyed_digests(key, (group_digest(category.name, level) for level in category.levels))
         digests, variables.codes[place] = used_levels(digests, variables.codes[place], keep_order=False)
         variables.categories[place] = replace(category, levels=digests, key=key)
 

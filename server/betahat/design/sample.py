@@ -7,7 +7,7 @@ from typing import NoReturn
 import numpy as np
 
 from betahat import limits
-from betahat.design.frame import Frame, Layout, Texts, as_slice, cell_names, take_rows
+from betahat.design.frame import Frame, Layout, Texts, as_slice, cell_names, column_extremes, take_cells
 from betahat.design.levels import NUMBER, numbers_as_texts, used_levels
 from betahat.design.verdicts import Verdicts
 from betahat.errors import Refusal, listed, quoted
@@ -29,16 +29,19 @@ class Sample:
 
     def __init__(self, frame: Frame, layout: Layout, used: Sequence[str], weights: str | None) -> None:
         self._frame, self._layout = frame, layout
+        self._rows: slice | Indices
+        self._extremes: Matrix | None = None  # of the frame's columns, if every row is kept
         rows = len(frame.numbers)
         if not rows:
             raise Refusal("NO_ROWS", "the data has no rows")
         all_weights = np.ones(rows) if weights is None else self._read_weights(weights)
-        numeric = layout.positions([name for name in used if layout.width[name]])
-        self._minimum, self._maximum = np.zeros((2, frame.numbers.shape[1]))
-        self._minimum[numeric], self._maximum[numeric] = _ranges(frame.numbers, numeric)
+        numeric = layout.positions(list(filter(layout.width.__getitem__, used)))
+        if (extremes := frame.extremes) is None:
+            extremes = np.zeros((2, frame.numbers.shape[1]))
+            extremes[:, numeric] = _extremes(frame.numbers, numeric)
 
         missing = np.isnan(all_weights)
-        for column in numeric[np.isnan(self._minimum[numeric])]:
+        for column in numeric[np.isnan(extremes[0, numeric])]:
             missing |= np.isnan(frame.numbers[:, column])
         for name in frame.texts.keys() & used:
             missing |= frame.texts[name][1] < 0
@@ -47,9 +50,10 @@ class Sample:
         self.dropped = int(np.count_nonzero(counted & missing))
         if not kept.any():
             self._refuse_empty(used, weights, counted)
-        self._rows = as_slice(np.flatnonzero(kept))
-        self._whole = bool(kept.all())
-        self.row_numbers = np.flatnonzero(kept) + 1
+        if kept.all():
+            self._rows, self._extremes, self.row_numbers = slice(None), extremes, np.arange(1, rows + 1)
+        else:
+            self._rows, self.row_numbers = as_slice(places := np.flatnonzero(kept)), places + 1
         self.weights = all_weights[self._rows]
 
     def __len__(self) -> int:
@@ -59,11 +63,10 @@ class Sample:
         for name in self._frame.texts.keys() & names:
             self._refuse_text(name, self._rows)
         positions = self._layout.positions(names)
-        values = take_rows(self._frame.numbers[:, as_slice(positions)], self._rows)
-        if self._whole:
-            minimum, maximum = self._minimum[positions], self._maximum[positions]
-        else:
-            minimum, maximum = _ranges(values, np.arange(len(positions)))
+        values = take_cells(self._frame.numbers, self._rows, positions)
+        known = self._extremes
+        found = _extremes(values, np.arange(len(positions))) if known is None else known[:, positions]
+        minimum, maximum = np.add(found, 0.0, order="C")  # which of 0 and -0 was found depends on the chunks
         sizes = np.maximum(-minimum, maximum)
         wild = np.flatnonzero((sizes > limits.MAGNITUDE) | ((sizes > 0) & (sizes < 1 / limits.MAGNITUDE)))
         if len(wild):
@@ -123,11 +126,6 @@ class Sample:
         raise Refusal("NO_ROWS", f"every row has a missing value; they are in {listed(worst, 5)}, the emptiest first")
 
 
-def _ranges(numbers: Matrix, columns: Indices) -> Matrix:
-    """The least and greatest value of each column: NaN where one is missing."""
-
-    def extremes(run: slice) -> Matrix:
-        block = numbers[:, as_slice(columns[run])]
-        return np.array([block.min(axis=0), block.max(axis=0)])
-
-    return np.concatenate(map_blocks(extremes, len(columns), len(numbers)), axis=1)
+def _extremes(numbers: Matrix, columns: Indices) -> Matrix:
+    blocks = map_blocks(lambda run: column_extremes(numbers[:, as_slice(columns[run])]), len(columns), len(numbers))
+    return np.concatenate(blocks, axis=1)

@@ -9,8 +9,8 @@ from betahat.design.formula import Call, Chain, Constant, Dot, Grouped, Node, Ru
 from betahat.design.frame import Layout
 from betahat.errors import Refusal, quoted
 
-# An ordered set of terms, each a set of positions in the list of variables.
-_Terms = dict[frozenset[int], None]
+# An ordered set of terms, each the rising positions of its variables in the list of them.
+_Terms = dict[tuple[int, ...], None]
 _SPECIAL = ("offset", "s", "te")
 
 
@@ -45,7 +45,10 @@ class Expander:
         variables = list(self._variables)
         expansion = Expansion(self._intercept)
         for term in sorted(terms, key=len):
-            self._place(tuple([variables[index] for index in sorted(term)]), expansion, reserved)
+            if len(term) == 1 and isinstance(name := variables[term[0]], str):
+                expansion.terms.append((name,))
+            else:
+                self._place(tuple(variables[index] for index in term), expansion, reserved)
         return expansion
 
     def columns(self, node: Node) -> list[str]:
@@ -79,8 +82,6 @@ class Expander:
 
     def _place(self, term: tuple[Node, ...], expansion: Expansion, reserved: Collection[str]) -> None:
         match term:
-            case (str(),):
-                expansion.terms.append(term)
             case (Call("offset", (values,), ()),):
                 expansion.offsets.append(values)
             case (Call("s" | "te") as call,):
@@ -140,7 +141,7 @@ class Expander:
         elif operator == "*":
             left = left | right | self._cross(left, right)
         else:
-            left |= self._cross({frozenset[int]().union(*left): None}, right)
+            left |= self._cross({_union(*left): None}, right)
         limits.check(len(left), limits.DESIGN_COLUMNS, "terms in the formula")
         return left
 
@@ -157,13 +158,13 @@ class Expander:
 
     def _cross(self, left: _Terms, right: _Terms) -> _Terms:
         self._spend(len(left) * len(right))
-        terms = {one | other: None for one in left for other in right}
+        terms = {_union(one, other): None for one in left for other in right}
         limits.check(max(map(len, terms)), limits.INTERACTION_ORDER, "variables in one interaction")
         return terms
 
     def _singles(self, nodes: Iterable[Node]) -> _Terms:
         variables = self._variables
-        terms = {frozenset((variables.setdefault(node, len(variables)),)): None for node in nodes}
+        terms: _Terms = {(variables.setdefault(node, len(variables)),): None for node in nodes}
         self._spend(len(terms))
         return terms
 
@@ -183,3 +184,7 @@ class Expander:
     @cached_property
     def _places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self._layout.names)}
+
+
+def _union(*terms: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(set[int]().union(*terms)))

@@ -1,8 +1,10 @@
 """Learns a formula's variables, and their products, from the training rows."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from betahat import limits
 from betahat.design.encoding import compile_variable
 from betahat.design.formula import Call, Node, label, literal
 from betahat.design.frame import Layout, cell_names
-from betahat.design.levels import check_is_categorical, group_digest, used_levels
+from betahat.design.levels import check_is_categorical
 from betahat.design.recipe import Applied, Category, Columns, Indicators, Product, Variable
 from betahat.design.sample import Sample
 from betahat.design.terms import Expander, Expansion, invalid
@@ -24,10 +26,29 @@ from betahat.plugin.catalogue import Catalogue
 _FAINT = 1e-8
 
 
+class Terms(Sequence[Term]):
+    """Made when they are first asked for, which few estimators of 20,000 columns ever do."""
+
+    def __init__(self) -> None:
+        self.variables: list[tuple[str, ...]] = []
+        self.widths: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self.widths)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._terms[place]
+
+    @cached_property
+    def _terms(self) -> list[Term]:
+        ends = list(itertools.accumulate(self.widths, initial=0))
+        return list(map(Term, map(":".join, self.variables), self.variables, map(range, ends, ends[1:])))
+
+
 class Design(NamedTuple):
     products: list[Product]
     column_names: list[str]
-    terms: list[Term]
+    terms: Terms
 
 
 def category_column(node: Node, layout: Layout) -> str | None:
@@ -97,8 +118,6 @@ class Variables:
                 raise Refusal(
                     "ONE_LEVEL", f"{quoted(name)} has one value in all the rows used; leave it out with `- {name[:80]}`"
                 )
-            if is_group:
-                levels, codes = used_levels([group_digest(name, level) for level in levels], codes, keep_order=False)
             self._category_places[name, is_group] = len(self.categories)
             self.categories.append(Category(name, levels, is_group))
             self.codes.append(codes)
@@ -116,23 +135,17 @@ class Variables:
         return Indicators(place, first)
 
     def design(self, expansion: Expansion, one_hot: bool = False) -> Design:
-        design = Design([], [], [])
-        run: list[str] = []
-        margins = _Margins(expansion.intercept)
-        for term in self._in_safe_order(expansion):
-            start = len(design.column_names)
-            if len(term) == 1 and isinstance(name := term[0], str) and (width := self._layout.width[name]):
-                # Neighbouring plain columns become one product, however many they are.
-                run.append(name)
-                design.column_names.extend(cell_names([name], [width]))
-                labels: tuple[str, ...] = (name,)
+        design, margins, width = Design([], [], Terms()), _Margins(expansion), self._layout.width.get
+
+        def is_plain(term: tuple[Node, ...]) -> bool:
+            return len(term) == 1 and isinstance(name := term[0], str) and bool(width(name))
+
+        for plain, terms in itertools.groupby(self._in_safe_order(expansion), is_plain):
+            if plain:
+                self._add_columns(cast("list[tuple[str]]", list(terms)), design)
             else:
-                self._close_run(run, design)
-                labels = tuple(map(label, term))
-                self._add_product(term, labels, design, margins, one_hot)
-            margins.add(term)
-            design.terms.append(Term(":".join(labels), labels, range(start, len(design.column_names))))
-        self._close_run(run, design)
+                for term in terms:
+                    self._add_product(term, design, margins, one_hot)
         limits.check(len(design.column_names), limits.DESIGN_COLUMNS, "columns that the formula expands to")
         return design
 
@@ -167,15 +180,17 @@ class Variables:
                 f"would be lost to rounding; subtract a typical value from it, or write poly({name[:80]}, 1)",
             )
 
-    def _close_run(self, run: list[str], design: Design) -> None:
-        if run:
-            positions = self._inputs.positions(run)
-            design.products.append(Product(run[0], [Columns(positions)], len(positions)))
-            run.clear()
+    def _add_columns(self, terms: Sequence[tuple[str]], design: Design) -> None:
+        """Neighbouring plain columns become one product, however many they are."""
+        names = [name for (name,) in terms]
+        positions, widths = self._inputs.positions(names), list(map(self._layout.width.__getitem__, names))
+        design.products.append(Product(names[0], [Columns(positions)], len(positions)))
+        design.column_names.extend(cell_names(names, widths))
+        design.terms.variables += terms
+        design.terms.widths += widths
 
-    def _add_product(
-        self, term: tuple[Node, ...], labels: Sequence[str], design: Design, margins: "_Margins", one_hot: bool
-    ) -> None:
+    def _add_product(self, term: tuple[Node, ...], design: Design, margins: "_Margins", one_hot: bool) -> None:
+        labels = tuple(map(label, term))
         self._check_is_distinct(term)
         variables: list[Variable] = []
         parts: list[list[str]] = []
@@ -196,6 +211,9 @@ class Variables:
             names = [f"{earlier}:{name}" for name in part for earlier in names]
         design.column_names.extend(names)
         design.products.append(Product(":".join(labels), variables, width))
+        design.terms.variables.append(labels)
+        design.terms.widths.append(width)
+        margins.add(term)
 
     def _learn(self, call: Call) -> Applied:
         if call.function in ("factor", "offset", "s", "te"):
@@ -225,8 +243,8 @@ def _width(variable: Columns | Applied) -> int:
 class _Margins:
     """R's rule: a factor drops its reference level if an earlier term holds all the rest of its own term."""
 
-    def __init__(self, intercept: bool) -> None:
-        self._constant = intercept
+    def __init__(self, expansion: Expansion) -> None:
+        self._constant, self._terms = expansion.intercept, expansion.terms
         self._holding: dict[Node, list[tuple[Node, ...]]] = {}
 
     def add(self, term: tuple[Node, ...]) -> None:
@@ -239,7 +257,12 @@ class _Margins:
             self._constant = True
             return False
         rest = set(term) - {factor}
-        if not rest:
+        if not rest or (len(rest) == 1 and tuple(rest) in self._main_effects):
             return True
         candidates = min((self._holding.get(node, []) for node in rest), key=len)
         return any(rest.issubset(earlier) for earlier in candidates)
+
+    @cached_property
+    def _main_effects(self) -> set[tuple[Node, ...]]:
+        """They come before every interaction, so they need not be added."""
+        return {term for term in self._terms if len(term) == 1}

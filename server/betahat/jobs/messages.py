@@ -1,6 +1,8 @@
 """What the server and its workers say to each other, over a socket pair that only they hold."""
 
+import pickle
 from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from betahat.design.frame import Frame
@@ -12,7 +14,7 @@ Work = Callable[[Sequence[Frame], Workspace], T]
 
 
 class Task(NamedTuple, Generic[T]):
-    """A descriptor for each table follows it. The worker answers with any Progress, then a result or a Failure."""
+    """Each table's extremes and descriptor follow it. The worker answers with Progress, then a result or a Failure."""
 
     estimator: str
     work: Work[T]
@@ -39,3 +41,9 @@ class Loop(NamedTuple):
 class Failure(NamedTuple):
     refusal: Refusal
     trace: dict[str, object]  # for the log, if the failure is a bug or an operator's concern
+
+
+def tell(connection: Connection, message: object) -> None:
+    """From a worker to its parent. `Connection.send` would first copy the whole message, which may be a version."""
+    with open(connection.fileno(), "wb", closefd=False) as file:
+        pickle.dump(message, file, pickle.HIGHEST_PROTOCOL)

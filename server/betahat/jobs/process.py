@@ -1,6 +1,7 @@
 """One fit worker, as its parent sees it. The parent is the server, or a Dask worker."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -42,16 +43,18 @@ class WorkerProcess:
         try:
             self._connection.send(task._replace(spreads=spread is not None))
             for table in tables:
+                self._connection.send(table.extremes)
                 send_handle(self._connection, table.descriptor, self.process.pid)
-            while True:
-                message = self._connection.recv()
-                if isinstance(message, Progress):
-                    progress(message)
-                elif spread and isinstance(message, Loop):
-                    self._connection.send(spread(message))
-                else:
-                    return cast("T | Failure", message)
-        except (EOFError, OSError):
+            with open(self._connection.fileno(), "rb", closefd=False) as answers:
+                while True:
+                    message = pickle.load(answers)
+                    if isinstance(message, Progress):
+                        progress(message)
+                    elif spread and isinstance(message, Loop):
+                        self._connection.send(spread(message))
+                    else:
+                        return cast("T | Failure", message)
+        except (EOFError, OSError, pickle.UnpicklingError):
             self.stop()
             return None
 

@@ -17,8 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat import limits
-from betahat.design.frame import Frame, Layout, recode
+from betahat.design.frame import Frame, Layout, column_extremes, recode
 from betahat.errors import Refusal, quoted
+from betahat.numerics.arrays import Matrix
 
 _CHUNK_BYTES = 4 << 20
 _BYTES_PER_LEVEL = 100
@@ -29,6 +30,7 @@ class SharedFrame:
         self.descriptor = _anonymous_file()
         self.digest = digest
         self.size = 0
+        self.extremes: Matrix | None = None  # of its numeric columns, so that no fit need look for them again
         weakref.finalize(self, os.close, self.descriptor)
 
     @classmethod
@@ -54,14 +56,14 @@ def _anonymous_file() -> int:
         return os.dup(file.fileno())
 
 
-def map_frame(descriptor: int) -> Frame:
+def map_frame(descriptor: int, extremes: Matrix | None = None) -> Frame:
     content = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
     header = json.loads(content[-8 - int.from_bytes(content[-8:], "little") : -8])
     names, widths = tuple(header["names"]), tuple(header["widths"])
     numbers, codes = _arrays(content, header["rows"], widths)
     text_names = [name for name, width in zip(names, widths, strict=True) if not width]
     texts = dict(zip(text_names, zip(header["levels"], codes, strict=True), strict=True))
-    return Frame(names, widths, numbers, texts, header["axes"])
+    return Frame(names, widths, numbers, texts, header["axes"], extremes)
 
 
 def _arrays(content: mmap.mmap, rows: int, widths: tuple[int, ...]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -92,6 +94,7 @@ class FrameWriter:
         self._content = mmap.mmap(self._shared.descriptor, 0)
         self._numbers, self._codes = _arrays(self._content, self.rows, first.widths)
         self._levels: dict[str, dict[str, int]] = {name: {} for name in first.texts}
+        self._extremes = np.full((2, sum(first.widths)), [[np.inf], [-np.inf]])
         self._written = 0
 
     def write(self, chunk: Frame) -> None:
@@ -104,16 +107,23 @@ class FrameWriter:
         rows = slice(self._written, self._written + len(chunk.numbers))
         if rows.stop > self.rows:
             raise Refusal("INVALID_TABLE", f"more than {self.rows:,} rows arrived; give their number in `total_rows`")
-        self._numbers[rows] = chunk.numbers
-        # R and Go spell NaN with other bits, and the digest must not depend on the caller's language.
-        if (missing := np.isnan(chunk.numbers)).any():
-            self._numbers[rows][missing] = np.nan
+        if len(chunk.numbers):
+            self._write_numbers(rows, chunk.numbers)
         for target, (name, known) in zip(self._codes, self._levels.items(), strict=True):
             levels, codes = chunk.texts[name]
             self._reserved += sum(_BYTES_PER_LEVEL + len(level) for level in levels if level not in known)
             self._reserve(self._reserved)
             target[rows] = recode(codes, [known.setdefault(level, len(known)) for level in levels])
         self._written = rows.stop
+
+    def _write_numbers(self, rows: slice, numbers: Matrix) -> None:
+        self._numbers[rows] = numbers
+        (least, greatest), (low, high) = self._extremes, column_extremes(numbers)
+        np.minimum(least, low, out=least)
+        np.maximum(greatest, high, out=greatest)
+        # R and Go spell NaN with other bits, and the digest must not depend on the caller's language.
+        if np.isnan(low).any():
+            self._numbers[rows][np.isnan(numbers)] = np.nan
 
     def finish(self) -> SharedFrame:
         if self._written < self.rows:
@@ -132,5 +142,5 @@ class FrameWriter:
         digest = hashlib.sha256(self._content)
         digest.update(header)
         self._shared.append([header])
-        self._shared.digest = digest.hexdigest()
+        self._shared.digest, self._shared.extremes = digest.hexdigest(), self._extremes
         return self._shared

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import importlib
 import os
 import resource
@@ -13,22 +14,29 @@ import warnings
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
+from typing import NamedTuple
 
 from betahat import logs
 from betahat.design.frame import Frame
 from betahat.errors import Refusal, quoted
 from betahat.jobs.cluster.shares import ShareFailed, spread_over
-from betahat.jobs.messages import Failure, Progress, Task
+from betahat.jobs.messages import Failure, Progress, Task, tell
 from betahat.jobs.priority import giving_way
 from betahat.jobs.shared_frame import map_frame
 from betahat.modeling.manifest import manifest_adapter
 from betahat.modeling.problem import Workspace
+from betahat.numerics.arrays import Matrix
 from betahat.numerics.blocks import keep_freed_memory
 from betahat.plugin.catalogue import Catalogue, load_catalogue
 
 _PROGRESS_SECONDS = 0.1
 # For the stacks of threads and the buffers of libraries that a fit may be the first to need.
 _SPARE_BYTES = 768 << 20
+
+
+class _Table(NamedTuple):
+    extremes: Matrix | None
+    descriptor: int
 
 
 def main(descriptor: int) -> None:
@@ -42,11 +50,18 @@ def main(descriptor: int) -> None:
     catalogue = load_catalogue()
     manifest_adapter()
     importlib.import_module("betahat.modeling.fitting")  # now, so that the first task does not wait for it
-    connection = Connection(descriptor)
+    connection, modules = Connection(descriptor), 0
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
+            if len(sys.modules) > modules:
+                # Or the collector would walk through SciPy and numba again and again in a fit of many columns.
+                modules = len(sys.modules)
+                gc.collect()
+                gc.freeze()
             task = connection.recv()
-            _answer(task, [recv_handle(connection) for _ in range(task.tables)], catalogue, connection)
+            tables = [_Table(connection.recv(), recv_handle(connection)) for _ in range(task.tables)]
+            _answer(task, tables, catalogue, connection)
+            del task, tables  # they hold patients' values
 
 
 def _exit_with_the_server() -> None:
@@ -54,18 +69,18 @@ def _exit_with_the_server() -> None:
     os._exit(0)
 
 
-def _answer(task: Task[object], tables: list[int], catalogue: Catalogue, connection: Connection) -> None:
+def _answer(task: Task[object], tables: list[_Table], catalogue: Catalogue, connection: Connection) -> None:
     # Unmapping a large table takes milliseconds, so the frames outlive the reply.
     frames: list[Frame] = []
     try:
-        connection.send(_run(task, tables, frames, catalogue, connection))
+        tell(connection, _run(task, tables, frames, catalogue, connection))
     finally:
-        for descriptor in tables:
-            os.close(descriptor)
+        for table in tables:
+            os.close(table.descriptor)
 
 
 def _run(
-    task: Task[object], tables: list[int], frames: list[Frame], catalogue: Catalogue, connection: Connection
+    task: Task[object], tables: list[_Table], frames: list[Frame], catalogue: Catalogue, connection: Connection
 ) -> object:
     last, sending = time.monotonic(), threading.Lock()
 
@@ -74,15 +89,15 @@ def _run(
         if time.monotonic() - last > _PROGRESS_SECONDS:
             last = time.monotonic()
             with sending:
-                connection.send(Progress(stage, fraction))
+                tell(connection, Progress(stage, fraction))
 
     try:
         if task.dask:
             from betahat.jobs.cluster.relay import relay
 
-            return relay(task, tables, progress)
+            return relay(task, [table.descriptor for table in tables], progress)
         _limit_memory(task.memory)
-        frames += map(map_frame, tables)
+        frames += (map_frame(table.descriptor, table.extremes) for table in tables)
         spread = functools.partial(spread_over, connection) if task.spreads else None
         with giving_way():
             return task.work(frames, Workspace(catalogue, task.memory, progress, spread))

@@ -10,7 +10,7 @@ from betahat.modeling.folds import make_folds
 from betahat.modeling.manifest import Margins
 from betahat.modeling.problem import Problem
 from betahat.modeling.sweeping import EachFit
-from betahat.numerics.arrays import Vector
+from betahat.numerics.arrays import Indices, Vector
 from betahat.numerics.families import make_family
 from betahat.plugin import Params
 
@@ -29,15 +29,19 @@ def learn_margins(problem: Problem, params: Params) -> Margins:
     folds, family, found = make_folds(problem, count)[: math.ceil(_ENOUGH_UNITS * count / units)], make_family(name), []
     for number, fold in enumerate(folds):
         problem.workspace.progress("held-out residuals", number / len(folds))
-        part, rows = problem.without(fold), problem.rows.take(fold)
-        arrays = EachFit(problem.estimator, part.training, [params]).predict(rows.encoded(part.encoder))
-        mean = arrays["mean"][0] if "mean" in arrays else np.full(len(fold), np.nan)
-        found.append(np.abs(rows.response - mean) / np.sqrt(family.variance(mean)))
+        mean = _held_out_means(problem, params, fold)
+        found.append(np.abs(problem.rows.response[fold] - mean) / np.sqrt(family.variance(mean)))
     sizes = np.sort(np.concatenate(found))
     # A row that the model would refuse needs no interval.
     if len(sizes := sizes[~np.isnan(sizes)]) < _LEAST_RESIDUALS:
         raise Refusal("TOO_FEW_ROWS", f"fewer than {_LEAST_RESIDUALS} held-out rows could be predicted")
     return Margins(sizes, name)
+
+
+def _held_out_means(problem: Problem, params: Params, fold: Indices) -> Vector:
+    part = problem.without(fold)
+    arrays = EachFit(problem.estimator, part.training, [params]).predict(problem.rows.take(fold).encoded(part.encoder))
+    return arrays["mean"][0] if "mean" in arrays else np.full(len(fold), np.nan)
 
 
 def conformal_interval(margins: Margins, mean: Vector, level: float) -> dict[str, Vector]:

@@ -19,7 +19,8 @@ def make_folds(problem: Problem, asked: int | str | None) -> list[Indices]:
     """The rows that each fold holds out. A group never straddles folds."""
     fold_of = _from_column(problem, asked) if isinstance(asked, str) else _dealt(problem, asked)
     limits.check(int(fold_of.max()) + 1, limits.FOLDS, "folds")
-    folds = np.split(np.argsort(fold_of, kind="stable"), np.cumsum(np.bincount(fold_of))[:-1])
+    # NumPy sorts 16-bit numbers by counting.
+    folds = np.split(np.argsort(fold_of.astype(np.int16), kind="stable"), np.cumsum(np.bincount(fold_of))[:-1])
     for code, name in enumerate(problem.training.classes):
         if np.ptp(fold_of[problem.rows.response == code]) == 0:
             raise Refusal(
@@ -110,7 +111,7 @@ def _dealt(problem: Problem, count: int | None) -> Indices:
         rarity = np.argsort(np.argsort(np.bincount(response), kind="stable"))[response]
         stratum = np.full(total, rarity.max())
         np.minimum.at(stratum, units, rarity)
-        order = order[np.argsort(stratum[order], kind="stable")]
+        order = order[np.argsort(stratum[order].astype(np.int16), kind="stable")]
     fold_of_unit = np.empty(total, np.intp)
     fold_of_unit[order] = np.arange(total) % count
     return fold_of_unit[units]

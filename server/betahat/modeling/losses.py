@@ -38,6 +38,12 @@ class Loss:
             )
         self.is_squared_error = not outcome.classes and (self.name == "mse" or (self.name == "deviance" and plain))
 
+    def known_total(self, sweep: Sweep) -> Vector | None:
+        """Each model's weighted sum of losses on its training rows, if the sweep has that at hand."""
+        if self.is_squared_error:
+            return sweep.rss
+        return sweep.deviance if self.name == "deviance" else None
+
     def of(self, sweep: Sweep, models: int, rows: Observed, encoder: Encoder) -> Vector:
         """Each model's weighted mean loss on the rows. NaN where a model cannot predict one of them."""
         count = len(rows.weights)

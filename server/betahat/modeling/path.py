@@ -39,9 +39,8 @@ def path(
     table = report.tables["path"] = _values(grid)
     table["df"] = np.full(len(grid.points), np.nan)
     table |= {name: np.concatenate([sweep.columns[name] for sweep in sweeps]) for name in sweeps[0].columns}
-    known = [sweep.rss for sweep in sweeps if sweep.rss is not None and loss.is_squared_error]
-    if len(known) == len(sweeps):
-        table["train_loss"] = np.concatenate(known) / problem.rows.weights.sum()
+    if (known := _joined([loss.known_total(sweep) for sweep in sweeps])) is not None:
+        table["train_loss"] = known / problem.rows.weights.sum()
     else:
         table["train_loss"] = _losses(loss, grid, sweeps, problem.rows, problem.encoder)
     if test:
@@ -61,14 +60,16 @@ def cross_validate(problem: Problem, grid: Grid, loss: Loss) -> tuple[Report, di
     folds = make_folds(problem, problem.spec.folds)
     with _in_fold(0, len(folds)):
         shortcut = grid.shortcut(folds)
+    sizes = [problem.rows.weights[fold].sum() for fold in folds]
 
     def held_out(number: int) -> Vector:
         with _in_fold(number, len(folds)):
             sweeps, encoder = (next(shortcut), problem.encoder) if shortcut else grid.without(folds[number])
+            if loss.is_squared_error and (known := _joined([sweep.held_out_rss for sweep in sweeps])) is not None:
+                return np.asarray(known / sizes[number])
             return _losses(loss, grid, sweeps, problem.rows.take(folds[number]), encoder)
 
     by_fold = problem.each("fold", held_out, len(folds), here=shortcut is not None)
-    sizes = [problem.rows.weights[fold].sum() for fold in folds]
     means = np.average(by_fold, axis=0, weights=sizes)
     errors = np.sqrt(np.average((by_fold - means) ** 2, axis=0, weights=sizes) / (len(folds) - 1))
     if not np.isfinite(means).any():
@@ -107,6 +108,12 @@ def _values(grid: Grid) -> Table:
     """`value` is the first parameter's. A second has a column under its own name."""
     headings = zip(["value", *grid.names[1:]], grid.names or [""], strict=True)
     return {heading: [point.get(name, np.nan) for point in grid.points] for heading, name in headings}
+
+
+def _joined(totals: Sequence[Vector | None]) -> Vector | None:
+    """None unless every sweep knows its own."""
+    known = [one for one in totals if one is not None]
+    return np.concatenate(known) if len(known) == len(totals) else None
 
 
 def _losses(loss: Loss, grid: Grid, sweeps: Sequence[Sweep], rows: Observed, encoder: Encoder) -> Vector:

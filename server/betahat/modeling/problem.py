@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from betahat import limits
 from betahat.design.encoding import Encoder
-from betahat.design.frame import Frame, cell_names, take_rows
+from betahat.design.frame import Frame, cell_names, take_cells
 from betahat.design.learning import learn
 from betahat.design.relearning import relearn
 from betahat.design.verdicts import Verdicts
@@ -50,7 +50,8 @@ class Observed(NamedTuple):
     def take(self, rows: slice | Indices) -> "Observed":
         response = self.response[rows] if len(self.response) else self.response
         codes = [one[rows] for one in self.codes]
-        return Observed(take_rows(self.numbers, rows), codes, response, self.weights[rows], self.row_numbers[rows])
+        numbers = take_cells(self.numbers, rows, np.arange(self.numbers.shape[1]))
+        return Observed(numbers, codes, response, self.weights[rows], self.row_numbers[rows])
 
     def encoded(self, encoder: Encoder) -> Rows:
         verdicts = Verdicts(len(self.numbers))
@@ -95,12 +96,20 @@ class Problem:
             return _renumbered(self._whole[0].units[self._whole[1]])
         if self.spec.groups:
             return self.labels(self.spec.groups)
-        keys = [self.training.matrix.sum(axis=1), self.rows.weights, self.rows.response]
-        keys = [key for key in keys if len(key)]
-        order = np.lexsort(keys)
-        if np.all([np.diff(key[order]) == 0 for key in keys], axis=0).any():
-            order = np.lexsort([self._fingerprints(), *keys])
-        return np.argsort(order)
+        count, ranks = len(self.rows.weights), None
+        for key in self._sorting_keys():
+            if len(key) and key.min() < key.max():
+                ranks = _renumbered(key) if ranks is None else _renumbered(ranks * count + _renumbered(key))
+                if ranks.max() == count - 1:
+                    return ranks
+        return np.arange(count) if ranks is None else _renumbered(ranks * count + np.arange(count))
+
+    def _sorting_keys(self) -> Iterator[NDArray[Any]]:
+        """Each breaks the ties that those before it leave."""
+        yield self.rows.response
+        yield self.rows.weights
+        yield self.learned.rows.matrix.sum(axis=1)
+        yield self._fingerprints()
 
     def _fingerprints(self) -> NDArray[np.uint64]:
         """They tell apart rows that differ, in whatever order the columns came."""
@@ -184,5 +193,5 @@ def stage_of(stage: str, done: int, count: int) -> tuple[str, float]:
     return f"{stage} {done + 1} of {count}", done / count
 
 
-def _renumbered(codes: Indices) -> Indices:
-    return np.unique(codes, return_inverse=True)[1]
+def _renumbered(values: NDArray[Any]) -> Indices:
+    return np.unique(values, return_inverse=True)[1]

@@ -71,26 +71,32 @@ class LinearSweep(Sweep):
     family: str = "gaussian"
     rss: Vector | None = None
     notes: Sequence[str] = ()
+    deviance: Vector | None = None
+    held_out_rss: Vector | None = None
 
     def predict(self, rows: Rows) -> dict[str, NDArray[Any]]:
         centre, slopes = self.moments.centre[self.used], np.moveaxis(self.slopes, 1, -1)
-        flat = slopes.reshape(self.levels.size, len(self.used))
-        blocks = map_blocks(
-            lambda run: flat @ (rows.matrix[run][:, self.used] - centre).T, len(rows.matrix), len(centre)
-        )
-        eta = np.concatenate(blocks, axis=1).reshape(*self.levels.shape, -1) + self.levels[..., None]
+        flat, eta = slopes.reshape(self.levels.size, len(self.used)), np.empty((self.levels.size, len(rows.matrix)))
+        used = slice(None) if len(self.used) == rows.matrix.shape[1] else self.used
+
+        def fill(run: slice) -> None:
+            np.add(flat @ (rows.matrix[run, used] - centre).T, self.levels.reshape(-1, 1), out=eta[:, run])
+
+        map_blocks(fill, len(rows.matrix), len(centre))
+        eta = eta.reshape(*self.levels.shape, len(rows.matrix))
         if rows.offset is not None:
             eta += rows.offset
         return _respond(self.family, np.moveaxis(eta, -1, 1))
 
     def coefficients(self, training: Training) -> Table:
         estimates = self._estimates(slice(None))
-        step, place, *classes = np.nonzero(estimates)
-        names = ["(Intercept)", *(training.column_names[column] for column in self.used.tolist())]
-        table: Table = {"step": step + 1.0}
-        if classes:
-            table["class"] = [training.classes[code] for code in classes[0].tolist()]
-        return table | {"term": [names[one] for one in place.tolist()], "estimate": estimates[estimates != 0]}
+        shown = estimates != 0
+        names = np.array(["(Intercept)", *training.column_names], object)[np.append(0, 1 + self.used)]
+        # Each lies along its own axis: the models, the columns and any classes.
+        labels = [np.arange(1.0, len(shown) + 1), names, np.array(training.classes, object)][: shown.ndim]
+        step, term, *classes = (np.broadcast_to(along, shown.shape)[shown] for along in np.ix_(*labels))
+        table: Table = {"step": step} | ({"class": classes[0].tolist()} if classes else {})
+        return table | {"term": term.tolist(), "estimate": estimates[shown]}
 
     def fit(self, training: Training, step: int = 0, zeros: bool = True) -> Fit:
         """One of the models, with its `coefficients` table, and its entries in `columns` as stats."""

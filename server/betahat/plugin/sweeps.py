@@ -18,6 +18,10 @@ class Sweep(ABC):
     columns: dict[str, Vector]
     # Each model's weighted residual sum of squares, if that is known without predicting the training rows.
     rss: Vector | None = None
+    # Likewise its weighted deviance, in the estimator's `family`; for classes, -2 times the log-likelihood.
+    deviance: Vector | None = None
+    # Only from `fit_folds`: each model's weighted residual sum of squares on the fold left out, if that is known.
+    held_out_rss: Vector | None = None
     # Sentences for the path's report, such as why it ends early.
     notes: Sequence[str] = ()
 

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 from datetime import UTC, datetime
 
-from betahat.jobs.shared_frame import SharedFrame
+from betahat.design.frame import column_extremes
+from betahat.jobs.shared_frame import SharedFrame, map_frame
 from betahat.registry import datasets
 from betahat.registry.audit import Author
 from betahat.registry.datasets import DatasetRecord
@@ -53,6 +54,7 @@ class Datasets:
             with self._database.reading() as connection:
                 record = datasets.get(connection, name)
                 shared = SharedFrame.of_chunks(datasets.content(connection, record), record.digest)
+            shared.extremes = column_extremes(map_frame(shared.descriptor).numbers)
             return _Cached(shared, self._capacity)
 
         def find() -> SharedFrame:

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.design.frame import Frame
 from betahat.errors import Refusal
-from betahat.jobs.messages import Failure, Loop
+from betahat.jobs.messages import Failure, Loop, tell
 from betahat.modeling.manifest import FitSpec
 from betahat.modeling.problem import Problem, Workspace
 
@@ -23,7 +23,7 @@ class ShareFailed(Exception):
 def spread_over(
     connection: Connection, problem: Problem, stage: str, attempt: Callable[[int], Any], count: int
 ) -> list[Any]:
-    connection.send(Loop(stage, count, functools.partial(_share, problem.spec, _pickled(attempt, problem))))
+    tell(connection, Loop(stage, count, functools.partial(_share, problem.spec, _pickled(attempt, problem))))
     answer: list[Any] | Failure = connection.recv()
     if isinstance(answer, Failure):
         # A copy, or this frame and the traceback would be a cycle that keeps the rows mapped.
