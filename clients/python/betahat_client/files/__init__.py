@@ -30,11 +30,15 @@ def read_table(path: str | os.PathLike[str], sheet: str | None = None) -> dict[s
             # pandas stores its row labels as a column, which `.` would take for a predictor.
             return {column.name: column.to_numpy() for column in frame if not column.name.startswith("__index_level_")}
         return typed_columns(read_delimited(_decoded(path.read_bytes())))
-    except UnicodeDecodeError:
-        raise invalid("INVALID_FILE", f"{path}: it is not UTF-8 text; save it as CSV UTF-8, xlsx or Parquet") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        problem = f"line {line} is not UTF-8 text, as in a Windows code page; save it as CSV UTF-8, xlsx or Parquet"
+        raise invalid("INVALID_FILE", f"{path}: {problem}") from None
     except OSError as error:
         raise invalid("INVALID_FILE", f"{path}: {error.strerror or error}") from None
-    except (FileProblem, CalamineError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+    except CalamineError as error:
+        raise invalid("INVALID_FILE", f"{path}: it is empty, damaged or not a workbook ({error})") from None
+    except (FileProblem, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise invalid("INVALID_FILE", f"{path}: {str(error).splitlines()[0]}") from None
 
 

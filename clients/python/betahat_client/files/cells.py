@@ -14,6 +14,7 @@ from betahat_client.files.grid import FileProblem, Grid, each
 _MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "NULL"]
 # These are missing only among numbers or booleans, since each could be a level. `none` and `nil` could mean 0.
 _MISSING_NUMBER = r"^(?:(?i:na|#?n/a|n\.a\.|nan|null|<na>)|None|--|[-.–—?])$"
+_NUMBER_START = r"^[-+−–]?(?:[.,]?\d|(?i:inf))"
 _SPACES = " '’\u00a0\u202f"
 
 
@@ -32,11 +33,11 @@ def typed_columns(grid: Grid) -> dict[str, NDArray[Any]]:
     odd = unread.any(axis=1)
     # A column of nothing but `None` or `-` may well hold a level.
     numeric = ~odd & ~(filled & np.isnan(numbers).all(axis=1))
-    if odd.any():
-        numeric |= _read_local_numbers(grid, numbers, odd)
+    if (local := _may_be_local_numbers(grid, unread)).any():
+        numeric |= _read_local_numbers(grid, numbers, local)
     if grid.separator == ";":
         _check_points_are_decimal(grid.only(numeric & ~odd))
-    numeric &= ~_are_numbered_codes(grid, numeric)
+    numeric &= ~_are_numbered_codes(grid, numeric, np.isnan(numbers))
 
     # A record number too long for a double would lose its last digits.
     for place in np.flatnonzero((np.abs(numbers) > 2**53).any(axis=1)).tolist():
@@ -57,15 +58,16 @@ def _check_points_are_decimal(grid: Grid) -> None:
         raise _ambiguous(grid, place, row, number := float(grid.column(place)[row]), 1000 * number)
 
 
-def _are_numbered_codes(grid: Grid, numeric: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _are_numbered_codes(grid: Grid, numeric: NDArray[np.bool_], missing: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Columns that count on from 1.1 to 1.10, which as numbers would be one. No such code has a 0 after its point."""
-    tenths = grid.by_column(grid.cells.str.ends_with(".10").fill_null(False))
-    chosen = numeric & tenths.any(axis=1)
+    is_tenth = pl.first().str.ends_with(".10") | pl.first().str.ends_with(",10")
+    chosen = numeric & grid.by_column(each(grid.cells, is_tenth.fill_null(False))).any(axis=1)
     part = grid.only(chosen)
-    chosen[chosen] = part.by_column(part.cells.str.contains(r"^\d+\.[1-9]\d*$").fill_null(True)).all(axis=1)
+    is_code = part.by_column(part.cells.str.contains(r"^\d+[.,][1-9]\d*$").fill_null(False))
+    chosen[chosen] = (is_code | missing[chosen]).all(axis=1)
     for place in np.flatnonzero(chosen).tolist():
         codes = set(grid.column(place).drop_nulls().unique())
-        chosen[place] = any(code.endswith(".10") and code[:-1] in codes for code in codes)
+        chosen[place] = any(code.endswith((".10", ",10")) and code[:-1] in codes for code in codes)
     return chosen
 
 
@@ -76,6 +78,14 @@ def _ambiguous(grid: Grid, place: int, row: int, with_point: float, with_comma: 
     )
 
 
+def _may_be_local_numbers(grid: Grid, unread: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """A column's first unread cell is enough to rule out most text."""
+    found: NDArray[np.bool_] = np.logical_or.reduce(unread, axis=1)
+    cells = [place * grid.rows + int(unread[place].argmax()) for place in np.flatnonzero(found).tolist()]
+    found[found] = grid.cells.gather(cells).str.contains(_NUMBER_START).to_numpy()
+    return found
+
+
 def _read_local_numbers(grid: Grid, numbers: NDArray[np.float64], odd: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Fills in the `odd` columns that hold decimal commas or thousands separators, and says which they are."""
     point, comma = _read(grid, odd, "."), _read(grid, odd, ",")
@@ -84,7 +94,7 @@ def _read_local_numbers(grid: Grid, numbers: NDArray[np.float64], odd: NDArray[n
         # Where commas are decimal marks, 1.234 may be over a thousand, so the other columns are in doubt too.
         point, comma = _merge(point, _read(grid, ~odd, "."), odd), _merge(comma, _read(grid, ~odd, ","), odd)
         only_commas = not (point.fits & ~comma.fits).any()
-    differ = np.abs(point.numbers - comma.numbers) > 0
+    differ = (point.numbers < comma.numbers) | (point.numbers > comma.numbers)
     for place in np.flatnonzero(point.fits & comma.fits & differ.any(axis=1)).tolist():
         if not only_commas or grid.column(place).str.contains(".", literal=True).any():
             row = int(differ[place].argmax())
