@@ -83,7 +83,7 @@ def test_a_column_beside_decimal_commas(tmp_path: Path, cells: list[str], expect
         ("x;y\n950;1\n1.200;2\n", r"`x`, `1.200` \(row 2\) could be 1.2 or 1200"),
         ("x,y\n1,5,2,5\n3,5,4,5\n", "decimal commas"),
         ("x,y\na,b\nx,y\nx,d\n", "row 2 repeats the header"),
-        ("x,y\né,1\n".encode("latin-1"), "not UTF-8"),
+        ("x,y\ne,1\né,1\n".encode("cp1252"), "line 3 is not UTF-8.*Windows.*save it as"),
         ("x,y\n1,2\n".encode("utf-16-le"), "not UTF-8"),
     ],
 )
@@ -105,6 +105,9 @@ def test_a_lone_column_keeps_its_missing_values(tmp_path: Path) -> None:
         ("x;y\n950;0.5\n1.200;2\n", [950, 1.2]),
         ("x;y\n0.950;1\n1.200;2\n", [0.95, 1.2]),
         ("x,y\n1.1,1\n1.10,2\n,3\n2.1,4\n", ["1.1", "1.10", None, "2.1"]),
+        ("x,y\n1.1,1\n1.10,2\nNA,3\n", ["1.1", "1.10", None]),
+        ("x;y\n1,1;1\n1,10;2\n2,3;4\n", ["1,1", "1,10", "2,3"]),
+        ("x;y\n,5;a\n−inf;b\n", [0.5, -float("inf")]),
         ("x,y\n1.1,1\n1.10,2\n1.05,3\n", [1.1, 1.1, 1.05]),
         ("x,y\n1.10,1\n2.25,2\n", [1.1, 2.25]),
     ],
@@ -135,3 +138,11 @@ def test_parquet_without_the_row_labels_of_pandas(tmp_path: Path) -> None:
     path = tmp_path / "data.parquet"
     pl.DataFrame(CLEAN | {"__index_level_0__": [3, 5, 8]}).write_parquet(path)
     assert values(path) == CLEAN
+
+
+@pytest.mark.parametrize("spellings", [("Z\u00fcrich", "Zu\u0308rich"), ("Zu\u0308rich", "Z\u00fcrich")])
+def test_an_accent_matches_its_level_however_it_was_saved(client, name, tmp_path, spellings) -> None:
+    trained, sent = spellings
+    client.fit(name, "ols", saved(tmp_path, f"site,y\nBern,1\n{trained},5\n"), "y ~ site", promote=True)
+    prediction = client.predict(name, saved(tmp_path, f"site\n{sent}\nZurich\n"), on_invalid="skip")
+    assert (prediction["mean"][0], prediction["status"][1]) == (pytest.approx(5), "refused")

@@ -1,5 +1,7 @@
 """Finds a recipe's inputs, by name, in the rows that a caller sends."""
 
+import functools
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,8 +37,23 @@ class LevelLookup:
         if self.category.is_group:
             digests = (group_digest(self.category.name, level) for level in levels)
             levels, were_numbers = keyed_digests(self.category.key, digests), False
-        known = self._of_number if were_numbers else self._of_text
-        return [known.get(level, _UNSEEN) for level in levels]
+        if were_numbers:
+            return [self._of_number.get(level, _UNSEEN) for level in levels]
+        known = self._of_text
+        return [known[level] if level in known else self._composed.get(_compose(level), _UNSEEN) for level in levels]
+
+    @functools.cached_property
+    def _composed(self) -> dict[str, int]:
+        found: dict[str, int] = {}
+        for code, level in enumerate(map(_compose, self.category.levels)):
+            found[level] = _UNSEEN if level in found else code
+        return found
+
+
+def _compose(text: str) -> str:
+    """An accented letter may be one character or, as macOS saves it, two."""
+    # Sorting a long run of accents would take quadratic time.
+    return unicodedata.normalize("NFC", text) if len(text) <= 200 else text
 
 
 class Binding:
