@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from betahat_client import Client
+from betahat_client import Client, Tls
 from support import LINE, TRIAL, refused
 
 FORMULA = "sbp ~ age + site"
@@ -154,9 +154,15 @@ def test_every_spelling_of_nan_gives_one_digest(client, name):
         ("interval", lambda client: client.predict("m", LINE, interval=["confidence"])),
         ("ref", lambda client: next(client.predict_stream(3, [LINE]))),
         ("timeout", lambda client: client.models(timeout="5")),
+        ("tls", lambda client: Client(tls=True)),
+        ("key", lambda client: Client(tls=Tls(certificate=b"PEM", key=b"PEM"))),
+        ("dataset", lambda client: client.set_gate("m", LINE, ["rmse < 1"])),
+        ("tables", lambda client: next(client.predict_stream("m", None))),
+        ("grid", lambda client: client.path("svm", LINE, "y ~ x", grid=[[1], [1, 2]])),
+        ("reason", lambda client: client.promote("m@1", reason="\ud800")),
         ("address", lambda client: Client(50051)),
     ],
 )
 def test_an_argument_of_the_wrong_type_is_named(client, name, call):
-    with refused("INVALID_OPTION", f"`{name}` must be"):
+    with refused("INVALID_OPTION", f"`{name}` must "):
         call(client)

@@ -3,7 +3,7 @@ import uuid
 import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
-from programs import OTHERS, Runner
+from programs import LANGUAGES, Runner
 from stand_in import StandIn
 
 from support import LINE, Server
@@ -18,7 +18,7 @@ def server(tmp_path_factory):
     assert server.events("internal_error") == []
 
 
-@pytest.fixture(scope="module", params=OTHERS)
+@pytest.fixture(scope="module", params=LANGUAGES)
 def language(request):
     return request.param
 

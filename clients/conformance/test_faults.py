@@ -14,6 +14,7 @@ from betahat_wire.v1.prediction_pb2 import PredictResponse
 from support import LINE, Server, wait_until
 
 ONE_ROW = {"ref": "line", "data": {"x": [3]}}
+with_a_view_by_row = pytest.mark.parametrize("language", OTHERS, indirect=True)
 
 
 @pytest.fixture
@@ -88,6 +89,7 @@ def test_a_stream_keeps_to_one_call(run, faults, stand_in):
     assert len(stand_in.tokens) == 1
 
 
+@with_a_view_by_row
 @pytest.mark.parametrize("status", ["refused", "doubtful", ""])
 def test_only_a_served_row_has_a_number_whatever_is_sent(run, faults, status):
     faults.append(answer([status], mean=[0.0]))
@@ -95,6 +97,7 @@ def test_only_a_served_row_has_a_number_whatever_is_sent(run, faults, status):
     assert (outcome["statuses"], outcome["means"]) == (["refused"], ["ROW_REFUSED"])
 
 
+@with_a_view_by_row
 def test_an_absent_column_is_not_zero(run, faults):
     faults.append(answer())
     assert run("predict", **ONE_ROW)["means"] == ["UNKNOWN_COLUMN"]

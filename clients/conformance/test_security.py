@@ -3,17 +3,12 @@
 import socket
 
 import pytest
-from programs import LANGUAGES, Runner, error_of
+from programs import Runner, error_of
 
 from support import LINE, Server
 from support import run as betahat
 
 ONE_ROW = {"ref": "line", "data": {"x": [3]}}
-
-
-@pytest.fixture(scope="module", params=LANGUAGES)
-def language(request):
-    return request.param
 
 
 @pytest.fixture(scope="session")

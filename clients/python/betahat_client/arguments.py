@@ -1,11 +1,12 @@
 """Names the argument whose type made a call fail. A call that works pays for no check."""
 
+import dataclasses
 import functools
 import inspect
 import numbers
 import os
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NoReturn, TypeVar, Union, get_args, get_origin
 
@@ -13,7 +14,7 @@ from betahat_client.errors import invalid
 
 C = TypeVar("C", bound=type)
 
-_FAILURES = (AttributeError, TypeError, ValueError)
+_FAILURES = (AttributeError, OverflowError, TypeError, ValueError)
 _KINDS: dict[Any, tuple[Any, str]] = {
     str: (str, "text"),
     bool: (bool, "True or False"),
@@ -21,6 +22,7 @@ _KINDS: dict[Any, tuple[Any, str]] = {
     float: (numbers.Real, "a number"),
     Path: (os.PathLike, "a path"),
     Mapping: (Mapping, "a mapping"),
+    Iterable: (Iterable, "a list or an iterator"),
     Callable: (Callable, "a function"),
     types.NoneType: (types.NoneType, "None"),
 }
@@ -55,11 +57,19 @@ def _blame(error: Exception, method: Callable[..., Any], args: tuple[Any, ...], 
     # An argument too many or too few stays Python's own error.
     given = dict(zip(inspect.signature(method).parameters, args, strict=False)) | kwargs
     for name, value in given.items():
+        if isinstance(error, UnicodeEncodeError) and isinstance(value, str) and value == error.object:
+            raise invalid("INVALID_OPTION", f"`{name}` must be valid Unicode, which {value[:80]!a} is not") from error
         annotation = method.__annotations__.get(name)
         choices = get_args(annotation) if get_origin(annotation) in (Union, types.UnionType) else (annotation,)
-        kinds = [_KINDS.get(str if get_origin(one) is Literal else get_origin(one) or one) for one in choices]
+        kinds = list(map(_kind, choices))
         known = [kind for kind in kinds if kind]
         if len(known) == len(kinds) and not any(isinstance(value, kind) for kind, _ in known):
             wanted = " or ".join(words for _, words in known)
             raise invalid("INVALID_OPTION", f"`{name}` must be {wanted}, not {type(value).__name__}") from error
     raise error
+
+
+def _kind(annotation: Any) -> tuple[Any, str] | None:
+    if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
+        return annotation, f"a {annotation.__name__}"
+    return _KINDS.get(str if get_origin(annotation) is Literal else get_origin(annotation) or annotation)

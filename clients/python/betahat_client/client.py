@@ -11,10 +11,9 @@ from typing import Any
 import grpc
 
 from betahat_client.arguments import naming_wrong_types
-from betahat_client.connection import LONG as LONG
-from betahat_client.connection import SHORT
+from betahat_client.connection import LONG, SHORT
 from betahat_client.data import Columns, Data, to_columns
-from betahat_client.errors import BetahatError, invalid
+from betahat_client.errors import BetahatError, bad_response, invalid
 from betahat_client.registry import RegistryCalls
 from betahat_client.requests import (
     Contract,
@@ -43,6 +42,7 @@ from betahat_client.results import (
     Version,
 )
 from betahat_client.transport import seconds
+from betahat_wire.table import count_rows
 from betahat_wire.v1 import training_pb2 as training
 from betahat_wire.v1.prediction_pb2 import PredictStreamRequest
 
@@ -212,9 +212,11 @@ class Client(RegistryCalls):
             requests = predict_requests(options, columns)
             first = list(itertools.islice(requests, 2))
             if len(first) == 1:
-                return Prediction([self._methods["Predict"](first[0], timeout=left)])
-            stream = (PredictStreamRequest(request=request) for request in itertools.chain(first, requests))
-            return Prediction([reply.response for reply in self._methods["PredictStream"](stream, timeout=left)])
+                responses = [self._methods["Predict"](first[0], timeout=left)]
+            else:
+                stream = (PredictStreamRequest(request=request) for request in itertools.chain(first, requests))
+                responses = [reply.response for reply in self._methods["PredictStream"](stream, timeout=left)]
+            return Prediction.checked(responses, count_rows(columns), digest)
 
         return self._transport.attempt(attempt, timeout)
 
@@ -239,12 +241,12 @@ class Client(RegistryCalls):
         outbox: queue.SimpleQueue[PredictStreamRequest | None] = queue.SimpleQueue()
         call = self._methods["PredictStream"](iter(outbox.get, None), timeout=timeout and seconds(timeout))
         try:
-            for table in tables:
+            for columns in map(to_columns, tables):
                 responses = []
-                for request in predict_requests(options, to_columns(table)):
+                for request in predict_requests(options, columns):
                     outbox.put(PredictStreamRequest(request=request))
-                    responses.append(next(call).response)
-                yield Prediction(responses)
+                    responses += [reply.response for reply in itertools.islice(call, 1)]
+                yield Prediction.checked(responses, count_rows(columns), digest)
         except grpc.RpcError as error:
             raise self._transport.translate(error) from None
         finally:
@@ -290,6 +292,8 @@ class Client(RegistryCalls):
                         whole.MergeFrom(response)
             finally:
                 call.cancel()
+            if whole is None:
+                raise bad_response("ended before its job did")
             return whole
 
         return self._transport.attempt(attempt, timeout)

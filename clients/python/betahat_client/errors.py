@@ -18,3 +18,8 @@ class BetahatError(Exception):
 def invalid(reason: str, message: str) -> BetahatError:
     """For input that is refused before it is sent."""
     return BetahatError("INVALID_ARGUMENT", reason, message)
+
+
+def bad_response(problem: str) -> BetahatError:
+    """For an answer that does not fit its question."""
+    return BetahatError("INTERNAL", "INVALID_RESPONSE", f"the server's answer {problem}")

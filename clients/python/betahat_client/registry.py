@@ -88,10 +88,7 @@ class RegistryCalls(Connection):
 
     def version(self, ref: str, *, timeout: float | None = SHORT) -> Version:
         def attempt(left: float) -> Version:
-            whole = registry.GetVersionResponse()
-            for response in self._methods["GetVersion"](registry.GetVersionRequest(ref=ref), timeout=left):
-                whole.MergeFrom(response)
-            return Version.whole(whole.version, whole.report)
+            return Version.merged(self._methods["GetVersion"](registry.GetVersionRequest(ref=ref), timeout=left))
 
         return self._transport.attempt(attempt, timeout)
 

@@ -38,6 +38,7 @@ _ON_INVALID = {"fail": pb.ON_INVALID_UNSPECIFIED, "skip": pb.ON_INVALID_SKIP}
 _SHAPES = {
     "contract": "{'glucose': {'unit': 'mg/dL', 'minimum': 20, 'maximum': 800}}",
     "costs": "{'true class': {'predicted class': 5}}",
+    "grid": "[1, 0.1] or {'cost': [1, 10], 'gamma': [0.1, 1]}",
     "units": "{'glucose': 'mg/dL'}",
     "validate": "'cv' or 'bootstrap'",
 }
@@ -146,13 +147,16 @@ def whole_number(option: str, value: object, bits: int = 32) -> int:
 def grids(grid: Grid, over: str | None) -> list[training.Grid]:
     if isinstance(grid, Mapping) and over is not None:
         raise invalid("INVALID_OPTION", "a mapping of grids names its own parameters, so leave out `over`")
+    if not isinstance(over, str | None):
+        raise invalid("INVALID_OPTION", "`over` must be the name of a parameter")
     if grid is None and over is None:
         return []
     found = []
     for name, values in (grid if isinstance(grid, Mapping) else {over or "": grid}).items():
-        if values is not None and not (np.size(values) and np.asarray(values).dtype.kind in "iuf"):
-            raise invalid("INVALID_OPTION", "`grid` must hold at least one value, and only numbers")
-        found.append(training.Grid(parameter=name, values=[] if values is None else np.ravel(values).tolist()))
+        with _checking("grid"):
+            if values is not None and not (np.size(values) and np.asarray(values).dtype.kind in "iuf"):
+                raise invalid("INVALID_OPTION", "`grid` must hold at least one value, and only numbers")
+            found.append(training.Grid(parameter=name, values=[] if values is None else np.ravel(values).tolist()))
     return found
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from google.protobuf.json_format import MessageToDict
 from numpy.typing import NDArray
 
-from betahat_client.errors import BetahatError
-from betahat_wire.table import to_mapping
+from betahat_client.errors import BetahatError, bad_response
+from betahat_wire.table import TableError, to_mapping
 from betahat_wire.v1 import prediction_pb2, registry_pb2, table_pb2, training_pb2
 
 # Floats, where a number that does not exist is NaN; or objects, each a `str` or None.
@@ -33,6 +33,22 @@ class Prediction(Table):
         self.ref: str = responses[0].ref
         self.digest: str = responses[0].digest
         self.event: str | None = responses[0].event or None
+
+    @classmethod
+    def checked(cls, responses: Sequence[prediction_pb2.PredictResponse], rows: int, digest: str | None) -> Self:
+        """Only if it answers that many rows, all from one version, which has any pinned `digest`."""
+        if not responses:
+            raise bad_response("is missing")
+        if any(response.digest != (digest or responses[0].digest) for response in responses):
+            raise bad_response("comes from another version than the pinned one")
+        try:
+            prediction = cls(responses)
+            is_whole = len(prediction["status"]) == len(prediction["reason"]) == rows
+        except (KeyError, TableError):
+            is_whole = False
+        if not is_whole:
+            raise bad_response(f"is not a table with a status for each of {rows:,} rows")
+        return prediction
 
 
 @dataclass(frozen=True)
@@ -171,6 +187,13 @@ class Version(VersionSummary):
     tables: dict[str, Table] = field(repr=False)
     notes: list[str]
     evidence: list[Evidence] = field(repr=False)  # its latest five runs of a gate, newest first
+
+    @classmethod
+    def merged(cls, parts: Iterable[registry_pb2.GetVersionResponse]) -> Self:
+        whole = registry_pb2.GetVersionResponse()
+        for part in parts:
+            whole.MergeFrom(part)
+        return cls.whole(whole.version, whole.report)
 
     @classmethod
     def whole(cls, message: registry_pb2.Version, report: table_pb2.Report) -> Self:

@@ -50,6 +50,8 @@ class Tls:
             files = [Path(file).read_bytes() if file else None for file in (self.ca, self.key, self.certificate)]
         except OSError as error:
             raise invalid("INVALID_OPTION", f"cannot read {error.filename}: {error.strerror}") from None
+        except (TypeError, ValueError):
+            raise invalid("INVALID_OPTION", "`ca`, `certificate` and `key` must be paths of PEM files") from None
         return grpc.ssl_channel_credentials(*files)
 
 

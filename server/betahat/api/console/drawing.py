@@ -42,10 +42,7 @@ class Unread(NamedTuple):
         return self.parts[0].version.ref
 
     def version(self) -> Version:
-        whole = GetVersionResponse()
-        for part in self.parts:
-            whole.MergeFrom(part)
-        return Version.whole(whole.version, whole.report)
+        return Version.merged(self.parts)
 
     def card(self) -> card.Card:
         return card.Card(self.version(), self.history)
