@@ -1,7 +1,6 @@
 """Gathers the commands, and reports their errors."""
 
 import sys
-from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -20,6 +19,8 @@ app.add_typer(tokens.app, name="token")
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from importlib import metadata  # slow to import
+
         print(f"betahat {metadata.version('betahat')}")
         raise typer.Exit
 

@@ -10,8 +10,7 @@ from typing import Annotated
 import typer
 
 from betahat.cli.options import DEFAULT_ADDRESS, Address, Json, connect
-from betahat.cli.output import print_json, print_rows
-from betahat.cli.registry import local_time
+from betahat.cli.output import local_time, print_json, print_rows
 from betahat.errors import Refusal
 from betahat.registry import chain
 from betahat.registry.location import location_of

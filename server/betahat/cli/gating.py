@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from betahat.cli.options import DEFAULT_ADDRESS, Address, Costs, Json, Reason, connect, parse_costs
-from betahat.cli.output import number, print_json, print_rows, printable
-from betahat.cli.registry import local_time
+from betahat.cli.output import local_time, number, print_json, print_rows, printable
 from betahat_client import Evidence, Gate
 
 app = typer.Typer()

@@ -9,92 +9,52 @@ from betahat.cli.options import DEFAULT_ADDRESS, Address, Json, Ref, Sheet, Time
 from betahat.cli.output import print_json
 from betahat.cli.plots import Plot, draw
 from betahat.cli.progress import progress_bar
+from betahat.cli.specification import Specification, spread
 from betahat.cli.summary import report_summary
-from betahat_client.client import LONG
+from betahat_client.connection import LONG
 
 app = typer.Typer()
 
 
 @app.command()
+@spread
 def path(
-    estimator: options.Estimator,
-    file: options.Source,
-    formula: options.Formula,
-    param: options.Params = None,
+    spec: Specification,
     over: Annotated[str | None, typer.Option(help="The parameter to sweep.")] = None,
     grid: Annotated[list[float] | None, typer.Option(help="A value to try; repeat it for more.")] = None,
     test: Annotated[str | None, typer.Option(help="A file, or @NAME, of rows for test_loss.")] = None,
-    weights: options.Weights = None,
-    folds: options.Folds = None,
-    groups: options.Groups = None,
-    loss: options.Loss = None,
     cost: options.Costs = None,
-    seed: int = 0,
     plot: Plot = None,
-    sheet: Sheet = None,
-    timeout: Timeout = LONG,
     address: Address = DEFAULT_ADDRESS,
     as_json: Json = False,
 ) -> None:
     """Fit along a grid of one parameter, and report each model's loss. It stores nothing."""
     with connect(address) as client, progress_bar() as show:
         report = client.path(
-            estimator,
-            options.source(client, file, sheet),
-            formula,
-            params=options.parse_params(param),
+            **spec.keywords(client),
             over=over,
             grid=grid or None,
             test=None if test is None else options.source(client, test, None),
-            weights=weights,
-            folds=options.parse_folds(folds),
-            groups=groups,
-            loss=loss,
             costs=options.parse_costs(cost),
-            seed=seed,
             on_progress=show,
-            timeout=timeout,
         )
     print_json(report) if as_json else print(report_summary(report, ["path"]))
     draw(report, plot)
 
 
 @app.command()
+@spread
 def validate(
-    estimator: options.Estimator,
-    file: options.Source,
-    formula: options.Formula,
+    spec: Specification,
     method: Annotated[Literal["cv", "bootstrap"], typer.Option(help="Nested folds, or the optimism bootstrap.")] = "cv",
     resamples: options.Resamples = None,
-    param: options.Params = None,
-    weights: options.Weights = None,
-    folds: options.Folds = None,
-    groups: options.Groups = None,
-    loss: options.Loss = None,
-    seed: int = 0,
     plot: Plot = None,
-    sheet: Sheet = None,
-    timeout: Timeout = LONG,
     address: Address = DEFAULT_ADDRESS,
     as_json: Json = False,
 ) -> None:
     """Estimate how well a fit will predict new rows, by repeating all of it. It stores nothing."""
     with connect(address) as client, progress_bar() as show:
-        report = client.validate(
-            estimator,
-            options.source(client, file, sheet),
-            formula,
-            method=method,
-            resamples=resamples,
-            params=options.parse_params(param),
-            weights=weights,
-            folds=options.parse_folds(folds),
-            groups=groups,
-            loss=loss,
-            seed=seed,
-            on_progress=show,
-            timeout=timeout,
-        )
+        report = client.validate(**spec.keywords(client), method=method, resamples=resamples, on_progress=show)
     print_json(report) if as_json else print(report_summary(report, ["validation"]))
     draw(report, plot)
 

@@ -10,25 +10,20 @@ from betahat.cli import options
 from betahat.cli.options import DEFAULT_ADDRESS, Address, File, Force, Json, Reason, Ref, Sheet, Timeout, connect, read
 from betahat.cli.output import grid, print_csv, print_json, print_rows, printable
 from betahat.cli.progress import progress_bar
+from betahat.cli.specification import Specification, spread
 from betahat.cli.summary import summary
 from betahat.errors import Refusal, quoted
 from betahat_client import Job, Method, Prediction
-from betahat_client.client import LONG
+from betahat_client.connection import LONG
 
 app = typer.Typer()
 
 
 @app.command()
+@spread
 def fit(
     name: Annotated[str, typer.Argument(help="The model that gets a new version.")],
-    estimator: options.Estimator,
-    file: options.Source,
-    formula: options.Formula,
-    param: options.Params = None,
-    weights: options.Weights = None,
-    folds: options.Folds = None,
-    groups: options.Groups = None,
-    loss: options.Loss = None,
+    spec: Specification,
     bootstrap: Annotated[int, typer.Option(help="Resamples for the coefficients' intervals.")] = 0,
     unit: options.Units = None,
     plausible: Annotated[list[str] | None, typer.Option(help="COLUMN=LOW:HIGH, beyond which a row is refused.")] = None,
@@ -36,13 +31,10 @@ def fit(
         Literal["cv", "bootstrap"] | None, typer.Option(help="Keep a validation in the report.")
     ] = None,
     resamples: options.Resamples = None,
-    seed: int = 0,
     promote: Annotated[bool, typer.Option("--promote", help="Make the new version live.")] = False,
     force: Force = False,
     reason: Reason = "",
     request_id: Annotated[str | None, typer.Option(help="The job's id. Repeating it makes no second version.")] = None,
-    sheet: Sheet = None,
-    timeout: Timeout = LONG,
     address: Address = DEFAULT_ADDRESS,
     as_json: Json = False,
 ) -> None:
@@ -50,25 +42,16 @@ def fit(
     with connect(address) as client, progress_bar() as show:
         version = client.fit(
             name,
-            estimator,
-            options.source(client, file, sheet),
-            formula,
-            params=options.parse_params(param),
-            folds=options.parse_folds(folds),
-            groups=groups,
-            loss=loss,
+            **spec.keywords(client),
             bootstrap=bootstrap,
             contract=options.parse_contract(unit, plausible),
             validate=validate,
             resamples=resamples,
-            weights=weights,
-            seed=seed,
             promote=promote,
             force=force,
             reason=reason,
             request_id=request_id,
             on_progress=show,
-            timeout=timeout,
         )
     print_json(version) if as_json else print(summary(version))
 
@@ -83,6 +66,7 @@ def predict(
         Literal["fail", "skip"], typer.Option(help="With skip, a bad row is refused and the rest are served.")
     ] = "fail",
     cost: options.Costs = None,
+    digest: Annotated[str | None, typer.Option(help="Refuse a version with any other digest.")] = None,
     unit: options.Units = None,
     contributions: Annotated[bool, typer.Option("--contributions", help="Add each term's part.")] = False,
     sheet: Sheet = None,
@@ -100,6 +84,7 @@ def predict(
             level=level,
             on_invalid=on_invalid,
             costs=options.parse_costs(cost),
+            digest=digest,
             units=options.parse_units(unit),
             contributions=contributions,
             timeout=timeout,

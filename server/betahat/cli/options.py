@@ -25,13 +25,6 @@ Timeout = Annotated[float, typer.Option(help="Seconds to wait.")]
 Ref = Annotated[str, typer.Argument(help="NAME, NAME@NUMBER or NAME@ALIAS.")]
 File = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file.")]
 Source = Annotated[str, typer.Argument(help="A CSV, TSV, Parquet or xlsx file, or @NAME for an uploaded data set.")]
-Estimator = Annotated[str, typer.Argument(help="See `betahat estimators`.")]
-Formula = Annotated[str, typer.Argument(help="Such as 'y ~ age + log(dose)'.")]
-Params = Annotated[list[str] | None, typer.Option("--param", "-p", help="KEY=VALUE; repeat it for more.")]
-Weights = Annotated[str | None, typer.Option(help="The column of prior weights.")]
-Folds = Annotated[str | None, typer.Option(help="A count, or a column of fold labels.")]
-Groups = Annotated[str | None, typer.Option(help="A column, such as the patient, whose rows stay together.")]
-Loss = Annotated[str | None, typer.Option(help="mse, mae, deviance, misclassification, brier or auc.")]
 Costs = Annotated[list[str] | None, typer.Option("--cost", help="TRUE:PREDICTED=COST; repeat it for more.")]
 Units = Annotated[list[str] | None, typer.Option("--unit", help="COLUMN=UNIT; repeat it for more.")]
 Resamples = Annotated[int | None, typer.Option(help="Outer folds (10) or resamples (200) to validate with.")]
@@ -46,10 +39,6 @@ def connect(address: str) -> Client:
 
 def source(client: Client, file: str, sheet: str | None) -> Data | Dataset:
     return client.dataset(file[1:]) if file.startswith("@") else read(Path(file), sheet)
-
-
-def parse_folds(folds: str | None) -> int | str | None:
-    return int(folds) if folds and folds.isdecimal() else folds
 
 
 def read(file: Path, sheet: str | None) -> Data:

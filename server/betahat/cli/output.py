@@ -11,6 +11,7 @@ from datetime import datetime
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from rich.cells import cell_len
 
 from betahat_client import BetahatError, Table
@@ -18,7 +19,7 @@ from betahat_client import BetahatError, Table
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SIGNED_NUMBER = re.compile(r"[-+]\d+(?:\.\d+)?")
 # A spreadsheet would run these, and may start a cell after any of those separators.
-_FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[-=+@])')
+_FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[-=+@－＝＋＠])')
 _DIGITS = 4
 
 
@@ -63,6 +64,10 @@ def print_rows(rows: Sequence[Mapping[str, Any]], if_none: str) -> None:
     print(grid({heading: [row[heading] for row in rows] for heading in rows[0]}) if rows else if_none)
 
 
+def local_time(time: datetime) -> str:
+    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+
+
 def print_json(value: object) -> None:
     print(json.dumps(_plain(value), indent=2))
 
@@ -83,15 +88,18 @@ def _plain(value: Any) -> Any:
 
 def print_csv(table: Table) -> None:
     """Every digit is kept, and a number that does not exist is an empty cell."""
+    import polars as pl  # slow to import
 
-    def text(value: str | None) -> str | None:
-        return value if not value or _SIGNED_NUMBER.fullmatch(value) else _FORMULA.sub(r"\1'", value)
-
-    def cells(values: Any) -> Any:
+    def cells(values: NDArray[Any]) -> pl.Series:
         if values.dtype != object:
-            return [None if value != value else value for value in values.tolist()]
-        return map({value: text(value) for value in set(values)}.__getitem__, values)
+            return pl.Series(values, nan_to_null=True)
+        inert = {value: _inert(value) if value else None for value in set(values)}
+        return pl.Series(list(map(inert.get, values)), dtype=pl.String)
 
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(text, table))
-    writer.writerows(zip(*map(cells, table.values()), strict=True))
+    frame = pl.DataFrame({name: cells(values) for name, values in table.items()})
+    csv.writer(sys.stdout, lineterminator="\n").writerow(map(_inert, table))
+    sys.stdout.write(frame.write_csv(include_header=False))
+
+
+def _inert(text: str) -> str:
+    return text if _SIGNED_NUMBER.fullmatch(text) else _FORMULA.sub(r"\1'", text)

@@ -9,8 +9,11 @@ from betahat_client import Job
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[Job], None]]:
-    from rich import console, progress  # only the long commands should pay for the import
+def progress_bar() -> Iterator[Callable[[Job], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import console, progress  # slow to import
 
     columns = (
         progress.TextColumn("{task.description}", markup=False),
@@ -18,7 +21,7 @@ def progress_bar() -> Iterator[Callable[[Job], None]]:
         progress.TimeElapsedColumn(),
     )
     screen = console.Console(stderr=True)
-    with progress.Progress(*columns, console=screen, transient=True, disable=not sys.stderr.isatty()) as bar:
+    with progress.Progress(*columns, console=screen, transient=True) as bar:
         task = bar.add_task("reading", total=None)
 
         def show(job: Job) -> None:

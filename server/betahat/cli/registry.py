@@ -1,13 +1,12 @@
 """The commands that look at the registry and change it."""
 
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from betahat.cli.options import DEFAULT_ADDRESS, Address, File, Force, Json, Reason, Ref, Sheet, connect, read
-from betahat.cli.output import print_json, print_rows
+from betahat.cli.output import local_time, print_json, print_rows
 from betahat_client import AliasChange, Dataset
 
 app = typer.Typer()
@@ -169,10 +168,6 @@ def jobs(
         for job in found
     ]
     print_json(found) if as_json else print_rows(rows, "No jobs are in progress.")
-
-
-def local_time(time: datetime) -> str:
-    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
 def _print_change(change: AliasChange, as_json: bool) -> None:

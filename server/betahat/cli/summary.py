@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from betahat.cli.output import grid, number, printable
-from betahat.display.tables import ONLY_PLOTTED
+from betahat.display.listing import table_names
 from betahat_client import Report, Table, Version
 
 _MOST_ROWS = 200
@@ -30,9 +30,7 @@ _SENTENCES = (
 
 
 def summary(version: Version) -> str:
-    flat = [name for name, table in version.tables.items() if all(column.ndim == 1 for column in table.values())]
-    shown = [name for name in flat if name not in ONLY_PLOTTED and _adds_something(name, version)]
-    return f"{_heading(version)}\n\n{report_summary(version, shown)}"
+    return f"{_heading(version)}\n\n{report_summary(version, table_names(version))}"
 
 
 def report_summary(report: Report | Version, tables: Sequence[str]) -> str:
@@ -58,12 +56,6 @@ def _heading(version: Version) -> str:
     if version.event:
         lines.append(f"Event:   {version.event}, against {next(c for c in version.classes if c != version.event)}")
     return "\n".join(map(printable, lines))
-
-
-def _adds_something(name: str, version: Version) -> bool:
-    """Where every term is one column, its test only repeats the coefficient's."""
-    table = version.tables[name]
-    return name != "terms" or "df" not in table or bool((table["df"] > 1).any())
 
 
 def _tables(name: str, table: Table) -> Iterator[str]:

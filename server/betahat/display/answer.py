@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from betahat.display import words
-from betahat.display.chart import COLOURS, Axis, Chart, Mark, boxes, upright
+from betahat.display.chart import COLOURS, Axis, Chart, bars, upright
 from betahat.display.plots.terms import leading
 from betahat_client import Prediction, Version
 
@@ -62,7 +62,7 @@ class Answer:
         values, rows = values[kept], np.arange(len(kept))
         marks = [upright(0)]
         for side, colour in zip((values < 0, values > 0), COLOURS, strict=False):
-            marks.append(Mark("area", *boxes(0, values[side], rows[side] - 0.28, rows[side] + 0.28), colour))
+            marks.append(bars(values[side], rows[side], colour))
         terms = Axis.of_names([names[place].removeprefix("contribution[")[:-1] for place in kept])
         caption = "Against a typical training row. These are associations, not causes."
         caption += f" They are the {len(kept)} largest of {len(names):,}." * (len(kept) < len(names))

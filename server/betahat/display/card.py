@@ -3,22 +3,20 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from betahat.display import pages, plots, tables, words
+from betahat.display import listing, pages, plots, tables, words
 from betahat.display.chart import Chart
 from betahat.display.equation import Equation, equation
 from betahat.display.plots.source import Source
-from betahat.display.tables import ONLY_PLOTTED
 from betahat_client import AuditEntry, Version
 
 # Of these, the first three that are known head the card.
 _HEADLINES = ("auc", "rmse", "r_squared", "calibration_slope", "brier", "accuracy", "log_loss")
 _MOST_HEADLINES = 3
 _PERFORMANCE_TABLES = ("validation", "confusion")
-# Their plots say it better.
 
 
 class Card:
@@ -91,18 +89,14 @@ class Card:
 
     @property
     def performance_grids(self) -> list[tables.Grid]:
-        return list(self._grids(_PERFORMANCE_TABLES))
+        return self._grids(_PERFORMANCE_TABLES)
 
     @property
     def model_grids(self) -> list[tables.Grid]:
-        hidden = [*_PERFORMANCE_TABLES, *ONLY_PLOTTED]
-        # Where every term is one column, its test only repeats the coefficient's.
-        if (tests := self._source.table("terms", ["df"])) and not (tests["df"] > 1).any():
-            hidden.append("terms")
-        return list(self._grids([name for name in self.version.tables if name not in hidden]))
+        return self._grids([name for name in listing.table_names(self.version) if name not in _PERFORMANCE_TABLES])
 
-    def _grids(self, names: Sequence[str]) -> Iterator[tables.Grid]:
-        return filter(None, (tables.grid(name, self.version.tables.get(name, {})) for name in names))
+    def _grids(self, names: Sequence[str]) -> list[tables.Grid]:
+        return [grid for name in names if (grid := tables.grid(name, self.version.tables.get(name, {})))]
 
 
 def render(card: Card) -> str:

@@ -115,6 +115,11 @@ def boxes(left: ArrayLike, right: ArrayLike, bottom: ArrayLike, top: ArrayLike) 
     return strokes((left, bottom), (left, top), (right, top), (right, bottom))
 
 
+def bars(lengths: Vector, rows: ArrayLike, colour: str = COLOURS[0]) -> Mark:
+    """From zero, beside an axis of names."""
+    return Mark("area", *boxes(0, lengths, np.subtract(rows, 0.28), np.add(rows, 0.28)), colour)
+
+
 def band(x: Vector, lower: Vector, upper: Vector, colour: str = COLOURS[0]) -> Mark:
     """It has a gap wherever a value is missing."""
     known = np.flatnonzero(~np.isnan([x, lower, upper]).any(axis=0))

@@ -10,17 +10,6 @@ from betahat.display import words
 from betahat.display.plots.terms import leading
 from betahat_client import Table
 
-ONLY_PLOTTED = (
-    "agreement",
-    "calibration",
-    "coefficient_path",
-    "curve",
-    "decision",
-    "partial_effects",
-    "path",
-    "residuals",
-    "roc",
-)
 _MOST_COLUMNS = 12
 # The numbers in such a column are of one kind, so they share their decimals.
 _OF_ONE_KIND = ("cumulative", "loading[", "prior", "proportion", "selected")

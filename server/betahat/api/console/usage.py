@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.api.console.visit import Visit
-from betahat.display.chart import COLOURS, Axis, Chart, Mark, boxes, upright
+from betahat.display.chart import COLOURS, Axis, Chart, bars, upright
 
 # The usual reading of the population stability index.
 _LITTLE, _LARGE = 0.1, 0.25
@@ -30,7 +30,7 @@ class Usage(NamedTuple):
     def chart(self) -> Chart:
         names = sorted(self.drift, key=self.drift.__getitem__, reverse=True)[:_MOST_INPUTS]
         values, rows = np.array([self.drift[name] for name in names]), np.arange(len(names))
-        marks = [Mark("area", *boxes(0, values, rows - 0.28, rows + 0.28))]
+        marks = [bars(values, rows)]
         marks += [upright(_LITTLE, "Little, up to here"), upright(_LARGE, "Large, from here", COLOURS[1])]
         caption = "How far recent rows have moved from the training rows, the furthest first."
         x = Axis.over("Population stability index", 0, 2 * _LARGE, values)
