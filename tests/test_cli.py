@@ -9,18 +9,23 @@ import subprocess
 import numpy as np
 import polars as pl
 import pytest
+from typer.testing import CliRunner
 
+from betahat.cli.app import app
 from betahat.cli.output import print_csv
 from betahat_client import Client
+from manual import snippets
 from support import BETAHAT, ROOT, TRIAL, environment, run
 
 
 @pytest.fixture
 def betahat(server):
-    def betahat(*words, status=0):
-        result = run(*words, BETAHAT_ADDRESS=server.address)
-        assert result.returncode == status, result.stderr
-        return result.stderr if status else result.stdout
+    """In this process, which saves each command's start-up."""
+
+    def betahat(*words):
+        result = CliRunner().invoke(app, list(map(str, words)), env={"BETAHAT_ADDRESS": server.address})
+        assert result.exit_code == 0, (result.exception, result.output)
+        return result.stdout
 
     return betahat
 
@@ -64,6 +69,8 @@ def test_predict_writes_csv_into_a_pipe_and_a_table_on_a_terminal(betahat, serve
     assert [float(row["upper"]) for row in rows] == list(expected["upper"])
     assert json.loads(betahat("predict", name, TRIAL, "--json"))["predictions"]["mean"] == list(expected["mean"])
 
+    assert "DIGEST_MISMATCH" in run("predict", name, TRIAL, "--digest", "0" * 64, "--address", server.address).stderr
+
     screen, terminal = pty.openpty()
     with (
         subprocess.Popen([BETAHAT, "predict", name, TRIAL, "--address", server.address], stdout=terminal),
@@ -105,10 +112,12 @@ def test_estimators(betahat):
     assert 'covariance: classical | hc3  (default: "classical")' in betahat("estimators", "ols")
 
 
-def test_an_error_is_one_line(betahat, name):
-    message = betahat("fit", name, "ols", TRIAL, "sbp ~ Dose", status=1)
-    assert message == "error: the data has no column `Dose` (did you mean `dose`?) [UNKNOWN_COLUMN]\n"
-    assert "KEY=VALUE" in betahat("fit", name, "glm", TRIAL, "sbp ~ dose", "-p", "binomial", status=1)
+def test_an_error_is_one_line(server, name):
+    result = run("fit", name, "ols", TRIAL, "sbp ~ Dose", BETAHAT_ADDRESS=server.address)
+    assert result.returncode == 1
+    assert result.stderr == "error: the data has no column `Dose` (did you mean `dose`?) [UNKNOWN_COLUMN]\n"
+    result = run("fit", name, "glm", TRIAL, "sbp ~ dose", "-p", "binomial", BETAHAT_ADDRESS=server.address)
+    assert "KEY=VALUE" in result.stderr
 
 
 def test_the_demo_fits_predicts_and_keeps_serving(tmp_path):
@@ -124,7 +133,7 @@ def test_the_demo_fits_predicts_and_keeps_serving(tmp_path):
                 assert all(words in shown for words in ("Wolberg", "Odds ratios:", "Residual deviance", "extrapolated"))
                 with Client(line.partition("=")[2].strip()) as client:
                     assert client.model("breast-cancer").version_count == 1
-                (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+                (snippet,) = snippets(ROOT / "README.md", "python")
                 exec(snippet.replace("127.0.0.1:50051", line.partition("=")[2].strip()), names := {})
                 assert names["risk"]["lower"] < names["risk"]["mean"] < names["risk"]["upper"]
             finally:
@@ -132,9 +141,19 @@ def test_the_demo_fits_predicts_and_keeps_serving(tmp_path):
         assert demo.returncode == 0
 
 
-@pytest.mark.parametrize("label", ["=1+1", " @x", "a;=1+1", "a\t+b", "a\r=1+1", 'a;"=1'])
+def test_csv_keeps_every_value(capsys):
+    numbers, texts = [0.1 + 0.2, -1e-300, np.inf, np.nan], ['a,"b"\nc', "-1", "", None]
+    print_csv({"=mean": np.array(numbers), "label": np.array(texts, object)})
+    header, *rows = csv.reader(io.StringIO(capsys.readouterr().out))
+    assert header == ["'=mean", "label"]
+    assert [(float(x) if x else None, y) for x, y in rows] == list(
+        zip([*numbers[:3], None], [*texts[:3], ""], strict=True)
+    )
+
+
+@pytest.mark.parametrize("label", ["=1+1", " @x", "a;=1+1", "a\t+b", "a\r=1+1", "＝1", 'a;"=1'])
 def test_no_part_of_a_label_can_start_a_formula(label, capsys):
     print_csv({"label": np.array([label], object)})
     cells = re.split(r"[,;\t\r\n]", capsys.readouterr().out)
-    assert [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@"))] == []
+    assert [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@＝"))] == []
     assert any("'" in cell for cell in cells)

@@ -1,12 +1,12 @@
 import json
 import os
-import re
 import subprocess
 from pathlib import Path
 
 import pytest
 from numpy.testing import assert_array_equal
 
+from manual import snippets
 from support import ROOT
 
 ROWS = {"age": [50.0, 140.0, 61.0], "dose": [2.5, 1.0, 3.0], "site": ["east", "west", "roof"]}
@@ -35,12 +35,6 @@ def test_a_stock_client_gets_the_bits_of_our_own(server, peer, ways):
     assert found["needs"] == [list(ROWS)] * 2
 
 
-def snippets(server, page, language):
-    text = (ROOT / "docs" / page).read_text().replace("127.0.0.1:50051", server.address)
-    text = text.replace("127.0.0.1:8080", server.http.removeprefix("http://"))
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
-
-
 @pytest.fixture(scope="module")
 def risk(server):
     """What every page's first example should print."""
@@ -50,12 +44,12 @@ def risk(server):
 
 @pytest.mark.parametrize("page", ["api.md", "http.md", "inference.md"])
 def test_the_manuals_commands_run(server, risk, page):
-    printed = [output_of("bash", "-e", "-c", snippet) for snippet in snippets(server, page, "sh")]
+    printed = [output_of("bash", "-e", "-c", snippet) for snippet in snippets(ROOT / "docs" / page, "sh", server)]
     assert risk in printed[0]
 
 
 def test_the_manuals_triton_example_runs(server, risk):
-    (snippet,) = snippets(server, "inference.md", "python")
+    (snippet,) = snippets(ROOT / "docs/inference.md", "python", server)
     assert risk in output_of(ROOT / ".cache/triton/bin/python", "-c", snippet)
 
 
