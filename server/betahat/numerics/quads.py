@@ -51,7 +51,7 @@ def _lane(typing: Any, quad: Any, index: Any) -> Any:
     return types.float64(_QUAD, types.intp), lambda context, builder, _, arguments: builder.extract_element(*arguments)
 
 
-@extending.overload(operator.getitem)
+@extending.overload(operator.getitem, strict=False)  # or it compares annotations with the lambda
 def _index(quad: Any, index: Any) -> Any:
     return (lambda quad, index: _lane(quad, index)) if quad == _QUAD else None
 
