@@ -222,6 +222,18 @@ def test_sparse_loadings_meet_the_optimality_conditions(client, name, shape, spa
     assert_allclose(answers["q_residual"], np.linalg.lstsq(loadings, z.T)[1], 1e-9)
 
 
+@pytest.mark.parametrize("sparsity", [{"nonzero": 4}, {"penalty": 20}])
+def test_sparse_pca_misses_no_column_among_many(client, name, sparsity):
+    x = np.random.default_rng(0).normal(size=(15, 900))
+    version = client.fit(name, "sparse_pca", {"x": x}, "~ x", params={"tolerance": 1e-11} | sparsity)
+    z, loading = x - x.mean(axis=0), version.tables["loadings"]["loading[1]"]
+    target = z.T @ (z @ loading)
+    pulls, falls = z.T @ (z @ target) / np.linalg.norm(target), target + 1e-6 * loading
+    half = version.tables["components"]["penalty"][0] / 2
+    length = (pulls @ loading - half * np.abs(loading).sum()) / (falls @ loading)
+    assert_allclose(np.abs(pulls - length * falls).max(), half, 1e-7)
+
+
 def test_sparse_pca_without_a_penalty_is_pca(client, name):
     data = simulate(100, 8)
     plain = client.fit(name, "pca", data, "~ x", params={"components": 3})

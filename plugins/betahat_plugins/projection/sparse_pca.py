@@ -88,7 +88,9 @@ def _alternate(cloud: Cloud, params: SparsePcaParams, tick: Callable[[], None]) 
     solvers = [Homotopy(cloud, tick) for _ in counts]
     # The regressions see a target only through its scores, a row for each component.
     scores = turned = targets.T @ factor.T
-    loadings, run, held = np.zeros_like(targets), 0, False
+    # Its columns have the products of the factor's rows, which is all that turning the targets needs.
+    compact = factor.T if factor.shape[1] <= len(factor) else np.linalg.qr(factor.T, mode="r")
+    loadings, run, held = np.zeros(targets.T.shape), 0, False
     for rounds in range(1, _MOST_ROUNDS + 1):
         tick()
         if penalties is None and rounds > _CHOOSING_ROUNDS:
@@ -96,20 +98,19 @@ def _alternate(cloud: Cloud, params: SparsePcaParams, tick: Callable[[], None]) 
             penalties, held = [0.0] * len(solvers), True
             for solver in solvers:
                 solver.hold()
-        coefficients = np.transpose(
-            [
+        before, loadings, fitted = loadings, np.zeros_like(loadings), np.empty_like(scores)
+        for one, (solver, count) in enumerate(zip(solvers, counts, strict=True)):
+            used, values = (
                 solver.with_penalty(scores[one], penalties[one])
                 if penalties
                 else solver.with_nonzero(scores[one], count)
-                for one, (solver, count) in enumerate(zip(solvers, counts, strict=True))
-            ]
-        )
-        before, loadings = loadings, _unit_columns(coefficients)
+            )
+            loadings[one, used], fitted[one] = _unit(values, one), factor[:, used] @ values
         change = float(np.abs(loadings - before).max())
         if change <= params.tolerance and run <= 1:
-            return _Solution(loadings, np.array([solver.penalty for solver in solvers]), rounds, change, held)
-        left, _, right = np.linalg.svd(factor.T @ (factor @ coefficients), full_matrices=False)
-        earlier, turned = turned, (factor @ left @ right).T
+            return _Solution(loadings.T, np.array([solver.penalty for solver in solvers]), rounds, change, held)
+        left, _, right = np.linalg.svd(compact @ fitted.T, full_matrices=False)
+        earlier, turned = turned, (left @ right).T @ compact
 
         # Nesterov's momentum, dropped when it overshoots, and so that a plain round has the last word.
         helps = rounds >= _PLAIN_ROUNDS and change > params.tolerance and np.vdot(turned - scores, turned - earlier) > 0
@@ -133,11 +134,10 @@ def _each(given: T | list[T], components: int) -> Sequence[T]:
     return given if isinstance(given, list) else [given] * components
 
 
-def _unit_columns(coefficients: Matrix) -> Matrix:
-    lengths = np.linalg.norm(coefficients, axis=0)
-    if not lengths.all():
+def _unit(values: Vector, component: int) -> Vector:
+    if not (length := np.linalg.norm(values)):
         raise Refusal(
             "EMPTY_COMPONENT",
-            f"`penalty` leaves no column in component {lengths.argmin() + 1}; lower it, or give `nonzero` in its place",
+            f"`penalty` leaves no column in component {component + 1}; lower it, or give `nonzero` in its place",
         )
-    return np.asarray(coefficients / lengths)
+    return np.asarray(values / length)
