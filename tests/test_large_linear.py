@@ -1,13 +1,18 @@
 """The short cuts that `ols` and `glm` take on many rows or many levels give the answers of the plain way."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from betahat.numerics import panels
+from betahat.numerics.elementary import logistic_rows
 from betahat.numerics.families import make_family
 from betahat.numerics.least_squares import DenseDesign
+from betahat.numerics.tall import TallDesign, by_column
 from betahat.plugin import Term
-from betahat_plugins.linear.designs import FactorDesign, TallDesign, fastest
+from betahat_plugins.linear.designs import FactorDesign, fastest
 from support import refused
 
 
@@ -34,6 +39,25 @@ def test_a_tall_design_is_its_matrix(rows, columns, intercept):
     random = np.random.default_rng(columns)
     matrix = (random.normal(size=(rows, columns)) + 1e9 * intercept) * 10.0 ** random.integers(-20, 20, columns)
     assert_same_matrix(TallDesign.of(centred(matrix, intercept, far=intercept)), random)
+
+
+@pytest.mark.parametrize(("vectors", "rows", "columns"), [(1, 1, 1), (4, 241, 7), (12, 999, 13)])
+def test_compiled_products_are_those_of_the_centred_columns(vectors, rows, columns):
+    random = np.random.default_rng(rows)
+    left, x = random.normal(size=(rows + 2, vectors)), random.normal(1e9, size=(rows + 2, columns))
+    found = panels.products(by_column(left), by_column(x), x[0], 1, rows + 1)
+    assert_allclose(found, left[1:-1].T @ (x[1:-1] - x[0]), atol=1e-11)
+
+
+@pytest.mark.parametrize("y", [0.0, 1.0, 0.3])
+def test_the_compiled_logit_keeps_every_digit_of_its_tails(y):
+    eta = np.append(np.geomspace(1e-300, 700, 500), np.linspace(0, 40, 500)) * np.resize([1, -1], 1000)
+    family, y, weights = make_family("binomial"), np.full(1000, y), np.linspace(1, 2, 1000)
+    plain, compiled = (one.working(y, eta, weights) for one in (family, replace(family, compiled=True)))
+    assert_allclose(compiled.deviance, plain.deviance, 1e-14)
+    assert_allclose(compiled.score, plain.score, 1e-14, 1e-15 * y[0] * (1 - y[0]))
+    assert_allclose(compiled.information, plain.information, 1e-14)
+    assert_allclose(logistic_rows(0 * y, eta)[0], np.logaddexp(0, eta), 1e-14)
 
 
 def test_only_a_large_matrix_in_fortran_order_is_tall():

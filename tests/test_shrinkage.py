@@ -194,3 +194,11 @@ def test_a_fit_with_no_estimate_is_refused(client, name):
         client.fit(name, "ridge", simulate(10, 20), "y ~ x", params={"penalty": 0})
     with refused("INVALID_PARAMETER", "`unpenalized`", "`age`"):
         client.fit(name, "lasso", split, "y ~ a", params={"penalty": 1, "unpenalized": ["age"]})
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("l1_ratio", "shape"), [(1, (120, 8)), (1, (40, 300)), (0, (40, 300))])
+def test_the_training_loss_is_that_of_predicting_the_training_rows(client, family, l1_ratio, shape):
+    data, params = simulate(*shape, family), {"family": family, "l1_ratio": l1_ratio}
+    path = client.path("elastic_net", data, "y ~ x", params=params, grid=[0.03, 0.3], weights="w", test=data)
+    assert_allclose(path.tables["path"]["train_loss"], path.tables["path"]["test_loss"], 1e-9)

@@ -1,18 +1,16 @@
-"""Faster ways to hold two common kinds of model matrix: one that is mostly a factor, and one that is very tall."""
+"""Chooses how to hold a model matrix, and holds one that is mostly a factor."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from betahat.numerics.blocks import map_blocks, sum_blocks
 from betahat.numerics.least_squares import DenseDesign
+from betahat.numerics.tall import TallDesign, is_tall
 from betahat.plugin import Indices, Matrix, Term, Vector
 
 _MANY_LEVELS = 32
-# Fewer cells would not repay loading the compiler, and on more columns BLAS is about as fast.
-_TALL_CELLS, _MOST_TALL_COLUMNS = 1 << 23, 150
 
 
 def fastest(design: DenseDesign, terms: Sequence[Term]) -> DenseDesign:
@@ -20,48 +18,7 @@ def fastest(design: DenseDesign, terms: Sequence[Term]) -> DenseDesign:
     widest = max((term.columns for term in terms), key=len, default=range(0))
     if len(widest) >= max(_MANY_LEVELS, design.size / 2) and (factored := FactorDesign.of(design, widest)):
         return factored
-    if design.matrix.size >= _TALL_CELLS and design.size <= _MOST_TALL_COLUMNS and design.matrix.flags.f_contiguous:
-        return TallDesign.of(design)
-    return design
-
-
-class TallDesign(DenseDesign):
-    """The matrix must be in Fortran order."""
-
-    @classmethod
-    def of(cls, design: DenseDesign) -> "TallDesign":
-        return cls(design.matrix, design.centre, design.intercept, design.far)
-
-    def subsample(self, rows: slice | Indices) -> "TallDesign":
-        return self.of(super().subsample(rows))
-
-    @cached_property
-    def _arguments(self) -> tuple[Matrix, Vector, int]:
-        columns = self.matrix.T
-        columns.flags.writeable = False  # or each kernel would be compiled twice
-        return columns, self.centre, int(self.intercept)
-
-    def gram(self, weights: Vector | None) -> Matrix:
-        from betahat_plugins.linear import kernels
-
-        def product(rows: slice) -> Matrix:
-            scale = np.ones(rows.stop - rows.start) if weights is None else np.sqrt(weights[rows])
-            return kernels.gram(*self._arguments, rows.start, scale)
-
-        upper = sum_blocks(product, self.rows, self.size, self.run)
-        return np.triu(upper) + np.triu(upper, 1).T
-
-    def squared_norms(self, root: Matrix) -> Vector:
-        from betahat_plugins.linear import kernels
-
-        if root.shape != (self.size, self.size) or np.tril(root, -1).any():
-            return super().squared_norms(root)
-        padded = np.ascontiguousarray(np.pad(root, (0, -self.size % 4)))
-        return np.concatenate(
-            map_blocks(
-                lambda rows: kernels.squared_norms(*self._arguments, rows.start, rows.stop, padded), self.rows, 4
-            )
-        )
+    return TallDesign.of(design) if is_tall(design.matrix) else design
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +35,8 @@ class FactorDesign(DenseDesign):
     def of(cls, design: DenseDesign, columns: range) -> "FactorDesign | None":
         """None unless these columns of the matrix are indicators."""
         matrix, centre, intercept = design.matrix, design.centre, design.intercept
+        if not np.isin(matrix[:8, columns], (0, 1)).all():  # spares a block of measurements the pass
+            return None
         codes = np.zeros(design.rows, np.intp)
 
         def mark(run: slice) -> int:

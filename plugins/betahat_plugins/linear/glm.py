@@ -1,20 +1,17 @@
 """Generalized linear models."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from betahat.numerics.families import (
-    FAMILIES,
-    FamilyName,
-    NegativeBinomial,
-    make_family,
-)
+from betahat.numerics.families import FAMILIES, FamilyName, NegativeBinomial, make_family
 from betahat.numerics.irls import GlmProblem
 from betahat.numerics.least_squares import invert
 from betahat.numerics.links import LinkName
 from betahat.numerics.multinomial import log_probabilities
+from betahat.numerics.tall import is_tall
 from betahat.plugin import (
     ClassParams,
     Contributions,
@@ -80,7 +77,7 @@ class Glm(Estimator[GlmParams]):
     def fit(self, training: Training, params: GlmParams) -> Fit:
         if params.family == "multinomial":
             return fit_multinomial(training, params.firth)
-        family = make_family(params.family, params.link)
+        family = replace(make_family(params.family, params.link), compiled=is_tall(training.matrix))
         y, weights = checked_response(training, params.family), training.weights
         basis = estimable_basis(training)
         rows, rank = len(y), len(basis.kept)

@@ -61,7 +61,7 @@ def _gradient(design: DenseDesign, problem: GlmProblem, coefficients: Vector) ->
     def of(rows: slice) -> Vector:
         part, y, weights = design.part(rows), problem.response[rows], problem.weights[rows]
         eta = part.times(coefficients) + problem.offset[rows]
-        if family.canonical and family.link.logarithmic:
+        if family.canonical and family.link.name == "log":
             return part.project(weights * (y - family.link.mean(eta)))
         working = family.working(y, eta, weights)
         return part.project(working.score) if np.isfinite(working.deviance) else np.full(design.size, np.nan)

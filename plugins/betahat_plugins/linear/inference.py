@@ -1,6 +1,7 @@
 """What `ols` and `glm` both do around their fits: aliasing, covariances, tests and tables."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Literal
 
@@ -48,7 +49,7 @@ def estimable_basis(training: Training, copies: int = 1) -> Basis:
     basis = find_basis(training.matrix, training.intercept, training.weights, partial(fastest, terms=training.terms))
     if not len(basis.kept):
         raise Refusal("NOTHING_TO_FIT", f"{listed(training.column_names)} is zero in every row")
-    return basis
+    return basis if basis.design is basis.columns else replace(basis, design=fastest(basis.design, []))
 
 
 def alias_notes(training: Training, basis: Basis) -> list[str]:

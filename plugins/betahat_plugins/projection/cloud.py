@@ -7,9 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from betahat.numerics.arrays import EPSILON
-from betahat.numerics.blocks import some_rows
 from betahat.numerics.columns import Moments, moments
-from betahat.numerics.least_squares import DenseDesign
+from betahat.numerics.summaries import Summary, summarize
 from betahat.plugin import Matrix, Params, Refusal, Training, Vector, listed
 
 
@@ -62,8 +61,7 @@ def check_components(components: int, rows: int, columns: int) -> None:
 
 def cloud_of(training: Training, scale: bool) -> Cloud:
     rows, columns = training.matrix.shape
-    copies = 4 * min(rows, columns) + (rows if len(training.response) else rows // 8)
-    training.reserve(8 * columns * copies)
+    training.reserve(8 * columns * (4 * min(rows, columns) + rows // 8))
     return make_cloud(training.matrix, training.weights, scale, training.response if len(training.response) else None)
 
 
@@ -73,24 +71,29 @@ def make_cloud(matrix: Matrix, weights: Vector, scale: bool, response: Vector | 
         raise Refusal("TOO_FEW_ROWS", "components need at least two rows")
     if not columns:
         raise Refusal("NO_PREDICTORS", "components need at least one column; name some after `~`")
+    weights = _normalised(weights)
+    if rows > columns + 1 + (response is not None):
+        return cloud_from(summarize(matrix, response, weights), columns, scale)
     if response is not None:
         matrix = np.concatenate([matrix.T, response[None]]).T
-    weights = _normalised(weights)
-    if rows > matrix.shape[1] + 1:
-        roots, (found, factor) = None, _triangle(matrix, weights)
-    else:
-        roots, found = np.sqrt(weights), moments(matrix, weights)
-        factor = np.subtract(matrix, found.centre, out=None if response is None else matrix)
-        factor *= roots[:, None]
+    roots, found = np.sqrt(weights), moments(matrix, weights)
+    factor = np.subtract(matrix, found.centre, out=None if response is None else matrix)
+    factor *= roots[:, None]
     factor[:, found.spread == 0] = 0.0
+    return cloud_from(Summary(rows, weights.sum(), found, factor), columns, scale, roots)
+
+
+def cloud_from(summary: Summary, columns: int, scale: bool, roots: Vector | None = None) -> Cloud:
+    """It takes over the summary's factor. Any column after the first `columns` is the response."""
+    rows, total_weight, found, factor = summary
     centre, spread = found.centre[:columns], found.spread[:columns]
     if not spread.any():
         raise Refusal("CONSTANT_COLUMNS", "every column is constant, so there are no components")
     divisors = np.ones(columns)
     if scale:
-        divisors = np.where(spread > 0, spread * np.sqrt(weights.sum() / (rows - 1)), 1.0)
+        divisors = np.where(spread > 0, spread * np.sqrt(total_weight / (rows - 1)), 1.0)
         factor[:, :columns] /= divisors
-    level, reduced = (0.0, np.zeros(len(factor))) if response is None else (found.centre[-1], factor[:, -1])
+    level, reduced = (found.centre[-1], factor[:, -1]) if factor.shape[1] > columns else (0.0, np.zeros(len(factor)))
     return Cloud(rows, Moments(centre, spread), divisors, factor[:, :columns], roots, level, reduced)
 
 
@@ -102,13 +105,3 @@ def _normalised(weights: Vector) -> Vector:
     # This is 1 - Σ shares², without its cancellation where one row has nearly all the weight.
     unbiased = 2 * shares[1:] @ np.cumsum(shares[:-1])
     return np.asarray(shares * (len(shares) - 1) / unbiased)
-
-
-def _triangle(matrix: Matrix, weights: Vector) -> tuple[Moments, Matrix]:
-    """In one pass: the intercept's row of the factor corrects a rough centre, and the rest is centred exactly."""
-    sample = some_rows(len(matrix), 1000)
-    rough = moments(matrix[sample], weights[sample]).centre
-    triangle = DenseDesign(matrix, rough, intercept=True).factor(None if np.all(weights == 1) else weights)
-    centre, factor = rough + triangle[0, 1:] / triangle[0, 0], triangle[1:, 1:]
-    spread = np.linalg.norm(factor, axis=0) / abs(triangle[0, 0])
-    return Moments(centre, np.where(spread > 16 * EPSILON * np.abs(centre), spread, 0.0)), factor

@@ -1,59 +1,16 @@
 """Partial least squares, for several subsets of the rows at once, so that they share each pass over the matrix."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import linalg
 
 from betahat.numerics.arrays import EPSILON
-from betahat.numerics.blocks import map_blocks
-from betahat.plugin import Indices, Mask, Matrix, Vector
+from betahat.plugin import Mask, Matrix, Vector
 from betahat_plugins.projection.cloud import Cloud
-
-
-class Components(NamedTuple):
-    """The cloud's factor × a direction is a score of unit length, and the response's part along it is its effect."""
-
-    directions: Matrix  # a row for each component
-    effects: Vector
-
-
-class Subsets(NamedTuple):
-    """Each has a row in every array, in the units of the cloud's factor."""
-
-    kept: Matrix  # 1 for its rows, and 0 for the rest
-    shifts: Matrix  # its centre, from the cloud's
-    lengths: Matrix  # of its centred columns
-    level_shifts: Vector
-
-    @classmethod
-    def whole(cls, cloud: Cloud) -> "Subsets":
-        return cls(np.ones((1, len(cloud.factor))), np.zeros((1, len(cloud.scale))), cloud.lengths[None], np.zeros(1))
-
-    @classmethod
-    def without(cls, cloud: Cloud, folds: Sequence[Indices]) -> "Subsets | None":
-        """None if the factor has no row for each row, or if the whole's centre is too far from a subset's to serve."""
-        if (roots := cloud.roots) is None:
-            return None
-        kept = np.ones((len(folds), cloud.rows))
-        for row, fold in zip(kept, folds, strict=True):
-            row[fold] = 0.0
-        totals = kept @ roots**2
-
-        def centred(values: Matrix) -> tuple[Matrix, Matrix, bool]:
-            shifts = (kept * roots) @ values / totals[:, None]
-            squares = np.hstack(map_blocks(lambda run: kept @ values[:, run] ** 2, values.shape[1], cloud.rows))
-            about_centre = squares - totals[:, None] * shifts**2
-            lost = (about_centre <= 1e-4 * squares) & values.any(axis=0)
-            return shifts, about_centre, not lost.any()
-
-        shifts, squares, columns_safe = centred(cloud.factor)
-        level_shifts, _, response_safe = centred(cloud.response[:, None])
-        return cls(kept, shifts, np.sqrt(squares), level_shifts[:, 0]) if columns_safe and response_safe else None
-
-    def some(self, run: slice) -> "Subsets":
-        return Subsets(*(values[run] for values in self))
+from betahat_plugins.projection.subsets import Components, Subsets
 
 
 def partial_least_squares(
@@ -65,12 +22,11 @@ def partial_least_squares(
     """
     factor, kept = cloud.factor, subsets.kept
     models = len(kept)
-    multipliers = 1 / np.where(subsets.lengths > 0, subsets.lengths, np.inf) if scale else np.ones((models, 1))
+    multipliers = subsets.multipliers(scale)
     weights = np.zeros((models, count, factor.shape[1]))
     # The first score is the intercept's. Orthogonalising against it centres each subset on its own mean.
     scores = np.zeros((models, 1 + count, len(factor)))
-    if cloud.roots is not None:
-        scores[:, 0] = kept * cloud.roots / np.sqrt(kept @ cloud.roots**2)[:, None]
+    scores[:, 0] = subsets.intercepts(cloud)
     triangle, effects = np.tile(np.eye(count), (models, 1, 1)), np.zeros((models, count))
     residuals = kept * cloud.response
     _remove(residuals, scores[:, :1])
@@ -100,7 +56,8 @@ def partial_least_squares(
         effects[:, step] = sizes * _remove(residuals, scores[:, : 2 + step])[:, -1]
 
     for model, size in enumerate(found):
-        weights[model, :size] = np.linalg.inv(triangle[model, :size, :size]).T @ weights[model, :size]
+        if size:
+            linalg.blas.dtrsm(1.0, triangle[model, :size, :size], weights[model, :size].T, side=1, overwrite_b=True)
     weights *= multipliers[:, None]
     return [Components(weights[model, :size], effects[model, :size]) for model, size in enumerate(found)]
 

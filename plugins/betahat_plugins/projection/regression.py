@@ -1,19 +1,23 @@
 """Regression on a few components: the principal ones, or those of partial least squares."""
 
+import functools
+import itertools
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
-from betahat.numerics.columns import Moments
-from betahat.plugin import Contributions, Estimator, Fit, Indices, Prediction, Rows, State, Training, Traits
+from betahat.numerics.summaries import Fold, Summary, folds_are_tall, summarize_folds
+from betahat.plugin import Contributions, Estimator, Fit, Indices, Prediction, Rows, State, Training, Traits, Vector
 from betahat.plugin.linear import LinearModel, LinearSweep
-from betahat_plugins.projection.cloud import Cloud, ScaleParams, check_components, cloud_of, most_components
-from betahat_plugins.projection.partial import Components, Subsets, partial_least_squares
-from betahat_plugins.projection.principal import principal_axes
+from betahat_plugins.projection.cloud import Cloud, ScaleParams, check_components, cloud_from, cloud_of, most_components
+from betahat_plugins.projection.partial import partial_least_squares
+from betahat_plugins.projection.principal import principal_components, principal_components_of
 from betahat_plugins.projection.projector import project, projector_state
+from betahat_plugins.projection.subsets import Components, Subsets
 
 # The room for the weights and scores of the folds that are fitted together.
 _BATCH_CELLS = 1 << 20
@@ -32,13 +36,19 @@ class ComponentRegression(Estimator[ComponentParams]):
     longest_grid: ClassVar[int]
 
     @abstractmethod
-    def extract(self, training: Training, cloud: Cloud, params: ComponentParams, count: int) -> Components:
+    def extract(self, training: Training, cloud: Cloud, count: int) -> Components:
         """The first `count` components, or as many as there are."""
+
+    @abstractmethod
+    def extract_each(
+        self, training: Training, cloud: Cloud, subsets: Subsets, scale: bool, count: int
+    ) -> Iterator[Components]:
+        """The same for each subset, as directions among the cloud's own columns."""
 
     def fit(self, training: Training, params: ComponentParams) -> Fit:
         assert params.components is not None, "the host chooses it"
         cloud, components = self._components(training, params, params.components)
-        fit = _sweep(cloud, cloud.moments, cloud.level, components, [params.components]).fit(training)
+        fit = _sweep(cloud, components, [params.components]).fit(training)
         directions, effects = components
         # Scores have unit length, so these are the columns' regressions on them.
         loadings = (directions @ cloud.factor.T) @ cloud.factor
@@ -69,7 +79,32 @@ class ComponentRegression(Estimator[ComponentParams]):
     def fit_path(self, training: Training, params: ComponentParams, over: str, grid: Sequence[float]) -> LinearSweep:
         counts = list(map(int, grid))
         cloud, components = self._components(training, params, max(counts))
-        return _sweep(cloud, cloud.moments, cloud.level, components, counts)
+        return _sweep(cloud, components, counts)
+
+    def fit_folds(
+        self, training: Training, params: ComponentParams, over: str, grid: Sequence[float], folds: Sequence[Indices]
+    ) -> Iterable[LinearSweep] | None:
+        cloud, counts = _shared_cloud(training, params), list(map(int, grid))
+        check_components(max(counts), cloud.rows - max(map(len, folds)), len(cloud.scale))
+
+        def of_summary(summary: Summary, fold: Fold) -> LinearSweep:
+            rest = cloud_from(summary.with_mean_weight_one(), len(cloud.scale), params.scale)
+            sweep = _sweep(rest, self.extract(training, rest, max(counts)), counts)
+            sweep.held_out_rss = fold.rss(sweep)
+            return sweep
+
+        def of_subset(components: Components, shift: Vector, level_shift: float) -> LinearSweep:
+            moments = cloud.moments._replace(centre=cloud.moments.centre + shift * cloud.scale)
+            return _sweep(replace(cloud, moments=moments, level=cloud.level + level_shift), components, counts)
+
+        if folds_are_tall(training.matrix, folds):
+            parts = summarize_folds(training.matrix, training.response, training.weights, folds)
+            return itertools.starmap(of_summary, parts)
+        if (subsets := Subsets.without(cloud, folds)) is None:
+            return None
+        training.scratch.pop(self._key(params), None)  # on wide data, the folds need the room
+        each = self.extract_each(training, cloud, subsets, params.scale, max(counts))
+        return map(of_subset, each, subsets.shifts, subsets.level_shifts)
 
     def prepare(self, state: State) -> tuple[LinearModel, State]:
         return LinearModel.of(state["linear"]), state["projector"]
@@ -81,12 +116,15 @@ class ComponentRegression(Estimator[ComponentParams]):
     def contributions(self, model: tuple[LinearModel, State], rows: Rows) -> Contributions | None:
         return model[0].contributions(rows)
 
+    def _key(self, params: ComponentParams) -> str:
+        return f"{self.name} components {params.scale}"
+
     def _components(self, training: Training, params: ComponentParams, count: int) -> tuple[Cloud, Components]:
-        cloud, key = _shared_cloud(training, params), f"{self.name} components {params.scale}"
+        cloud, key = _shared_cloud(training, params), self._key(params)
         check_components(count, *training.matrix.shape)
         asked, components = training.scratch.get(key, (0, None))
         if asked < count:
-            components = self.extract(training, cloud, params, count)
+            components = self.extract(training, cloud, count)
             training.scratch[key] = count, components
         return cloud, Components(components.directions[:count], components.effects[:count])
 
@@ -97,9 +135,13 @@ class Pcr(ComponentRegression):
     name = "pcr"
     longest_grid = 100
 
-    def extract(self, training: Training, cloud: Cloud, params: ComponentParams, count: int) -> Components:
-        left, lengths, loadings = principal_axes(cloud, count)
-        return Components((loadings / lengths).T, cloud.response @ left)
+    def extract(self, training: Training, cloud: Cloud, count: int) -> Components:
+        return principal_components(cloud, count)
+
+    def extract_each(
+        self, training: Training, cloud: Cloud, subsets: Subsets, scale: bool, count: int
+    ) -> Iterator[Components]:
+        return principal_components_of(cloud, subsets, scale, count)
 
 
 class Pls(ComponentRegression):
@@ -108,40 +150,21 @@ class Pls(ComponentRegression):
     name = "pls"
     longest_grid = 30
 
-    def extract(self, training: Training, cloud: Cloud, params: ComponentParams, count: int) -> Components:
-        def progress(fraction: float) -> None:
-            training.progress("components", fraction)
-
+    def extract(self, training: Training, cloud: Cloud, count: int) -> Components:
+        progress = functools.partial(training.progress, "components")
         return partial_least_squares(cloud, Subsets.whole(cloud), False, count, progress)[0]
 
-    def fit_folds(
-        self, training: Training, params: ComponentParams, over: str, grid: Sequence[float], folds: Sequence[Indices]
-    ) -> Iterable[LinearSweep] | None:
-        cloud, counts = _shared_cloud(training, params), list(map(int, grid))
-        check_components(max(counts), cloud.rows - max(map(len, folds)), len(cloud.scale))
-        subsets = Subsets.without(cloud, folds)
-        return None if subsets is None else _fold_sweeps(training, cloud, subsets, params.scale, counts)
+    def extract_each(
+        self, training: Training, cloud: Cloud, subsets: Subsets, scale: bool, count: int
+    ) -> Iterator[Components]:
+        folds, together = len(subsets.kept), max(_BATCH_CELLS // (count * sum(cloud.factor.shape)), 1)
+        for start in range(0, folds, together):
+            some = subsets.some(slice(start, start + together))
 
+            def progress(fraction: float, start: int = start, size: int = len(some.kept)) -> None:
+                training.progress("cross-validating", (start + fraction * size) / folds)
 
-def _fold_sweeps(
-    training: Training, cloud: Cloud, subsets: Subsets, scale: bool, counts: Sequence[int]
-) -> Iterator[LinearSweep]:
-    folds = len(subsets.kept)
-    together = max(_BATCH_CELLS // (max(counts) * sum(cloud.factor.shape)), 1)
-    for start in range(0, folds, together):
-        some = subsets.some(slice(start, start + together))
-
-        def progress(fraction: float, start: int = start, size: int = len(some.kept)) -> None:
-            training.progress("cross-validating", (start + fraction * size) / folds)
-
-        for components, shift, level_shift in zip(
-            partial_least_squares(cloud, some, scale, max(counts), progress),
-            some.shifts,
-            some.level_shifts,
-            strict=True,
-        ):
-            moments = cloud.moments._replace(centre=cloud.moments.centre + shift * cloud.scale)
-            yield _sweep(cloud, moments, cloud.level + level_shift, components, counts)
+            yield from partial_least_squares(cloud, some, scale, count, progress)
 
 
 def _shared_cloud(training: Training, params: ComponentParams) -> Cloud:
@@ -152,10 +175,10 @@ def _shared_cloud(training: Training, params: ComponentParams) -> Cloud:
     return cloud
 
 
-def _sweep(cloud: Cloud, moments: Moments, level: float, components: Components, counts: Sequence[int]) -> LinearSweep:
+def _sweep(cloud: Cloud, components: Components, counts: Sequence[int]) -> LinearSweep:
     directions, effects = components
     included = np.arange(len(effects)) < np.array(counts)[:, None]
     slopes = (included * effects) @ directions
     slopes /= cloud.scale
     columns = {"df": included.sum(axis=1, dtype=float)}
-    return LinearSweep(moments, np.arange(len(cloud.scale)), np.full(len(counts), level), slopes, columns)
+    return LinearSweep(cloud.moments, np.arange(len(cloud.scale)), np.full(len(counts), cloud.level), slopes, columns)

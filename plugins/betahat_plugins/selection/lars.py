@@ -1,6 +1,6 @@
 """Least angle regression, the lasso and LARS-EN, as exact paths."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal
 
@@ -9,9 +9,9 @@ from pydantic import Field
 
 from betahat.numerics.blocks import map_blocks
 from betahat.numerics.least_squares import DenseDesign
-from betahat.plugin import Fit, Matrix, Params, Refusal, Training, Traits, Vector
+from betahat.plugin import Fit, Indices, Matrix, Params, Refusal, Training, Traits, Vector
 from betahat.plugin.linear import LinearEstimator, LinearSweep
-from betahat_plugins.selection.problem import Problem, reduce
+from betahat_plugins.selection.problem import Problem, reduce, sweep_folds
 
 # With a ridge every column enters, however few the rows, so the work grows as the cube of their number.
 _MOST_RIDGED_COLUMNS = 2000
@@ -42,6 +42,12 @@ class Lars(LinearEstimator[LarsParams]):
     def fit_path(self, training: Training, params: LarsParams, over: str, grid: Sequence[float]) -> LinearSweep:
         return _path(training, params).sweep(np.asarray(grid, float))
 
+    def fit_folds(
+        self, training: Training, params: LarsParams, over: str, grid: Sequence[float], folds: Sequence[Indices]
+    ) -> Iterable[LinearSweep] | None:
+        fractions = np.asarray(grid, float)
+        return sweep_folds(training, folds, lambda problem: _Path(training, problem, params).sweep(fractions))
+
     def fit(self, training: Training, params: LarsParams) -> Fit:
         assert params.fraction is not None
         path = _path(training, params)
@@ -52,10 +58,10 @@ class Lars(LinearEstimator[LarsParams]):
 
 
 class _Path:
-    def __init__(self, training: Training, params: LarsParams) -> None:
+    def __init__(self, training: Training, problem: Problem, params: LarsParams) -> None:
         from betahat_plugins.selection.knots import follow
 
-        self.problem, self._ridge, self._lasso = reduce(training), params.ridge, params.method == "lasso"
+        self.problem, self._ridge, self._lasso = problem, params.ridge, params.method == "lasso"
         solved = _augmented(training, self.problem, params.ridge) if params.ridge else self.problem
         self._used, self._knots, complete = follow(training, solved, self._lasso)
         self._norms = np.abs(self._knots).sum(axis=1)
@@ -68,7 +74,7 @@ class _Path:
 
     def sweep(self, fractions: Vector) -> LinearSweep:
         slopes = self._slopes_at(fractions)
-        blocks = map_blocks(lambda run: self._measures(slopes[run]), len(slopes), len(self.problem.columns), 32)
+        blocks = map_blocks(lambda run: self._measures(slopes[run]), len(slopes), len(self.problem.columns), 8)
         rss, penalty, gap = np.concatenate(blocks, axis=1)
         if not gap.max() <= _LARGEST_GAP:
             raise Refusal(
@@ -115,7 +121,7 @@ class _Path:
 def _path(training: Training, params: LarsParams) -> _Path:
     key = f"lars {params.method} {params.ridge}"
     if key not in training.scratch:
-        training.scratch[key] = _Path(training, params)
+        training.scratch[key] = _Path(training, reduce(training), params)
     path: _Path = training.scratch[key]
     return path
 

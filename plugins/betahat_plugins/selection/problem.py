@@ -1,12 +1,15 @@
 """Weighted least squares with an intercept, restated as plain least squares on unit columns in few dimensions."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from betahat.numerics.arrays import EPSILON
+from betahat.numerics.blocks import map_blocks
 from betahat.numerics.columns import Moments, moments
-from betahat.numerics.least_squares import ALIAS_TOLERANCE, DenseDesign
+from betahat.numerics.least_squares import ALIAS_TOLERANCE
+from betahat.numerics.summaries import Fold, Summary, folds_are_tall, summarize, summarize_folds
 from betahat.plugin import Indices, Mask, Matrix, Training, Vector, listed
 from betahat.plugin.linear import LinearSweep
 
@@ -61,45 +64,73 @@ class Problem:
 
 
 def reduce(training: Training) -> Problem:
-    matrix, weights = training.matrix, training.weights
-    response = training.response if training.offset is None else training.response - training.offset
+    matrix = training.matrix
     training.reserve(2 * matrix.nbytes)
-    found = moments(matrix, weights) if matrix.size else Moments(np.empty(0), np.empty(0))
-    (level,), (spread,) = moments(response[:, None], weights)
-    places, total = np.flatnonzero(found.spread), float(weights.sum())
+    if len(matrix) > matrix.shape[1] + 2:
+        return _of_summary(summarize(matrix, _response(training), training.weights))
+    return _of_few_rows(training, slice(None))
 
-    stacked = np.empty((len(places) + 1, len(matrix)))
-    np.subtract((matrix if found.spread.all() else matrix[:, places]).T, found.centre[places, None], out=stacked[:-1])
-    stacked[-1] = response - level if spread else 0.0
-    reduced = _without_intercept(stacked, weights)
+
+def sweep_folds(
+    training: Training, folds: Sequence[Indices], sweep: Callable[[Problem], LinearSweep]
+) -> Iterator[LinearSweep] | None:
+    """The sweep of the problem without each fold, where that needs no copy of the other rows."""
+    rows, columns = training.matrix.shape
+    if rows < columns:
+        return (sweep(_of_few_rows(training, np.delete(np.arange(rows), fold))) for fold in folds)
+    if not folds_are_tall(training.matrix, folds):
+        return None
+    parts = summarize_folds(training.matrix, _response(training), training.weights, folds)
+    return (_held_out(sweep(_of_summary(rest)), fold) for rest, fold in parts)
+
+
+def _held_out(sweep: LinearSweep, fold: Fold) -> LinearSweep:
+    sweep.held_out_rss = fold.rss(sweep)
+    return sweep
+
+
+def _response(training: Training) -> Vector:
+    return training.response if training.offset is None else training.response - training.offset
+
+
+def _of_summary(summary: Summary) -> Problem:
+    return _problem(summary.rows, summary.total_weight, summary.moments, np.ascontiguousarray(summary.factor.T))
+
+
+def _problem(rows: int, total: float, found: Moments, reduced: Matrix) -> Problem:
+    """`found` and `reduced` have the columns, and last the response."""
+    level, spread = found.centre[-1], found.spread[-1]
+    places = np.flatnonzero(found.spread[:-1])
+    columns = reduced[:-1] if len(places) == len(reduced) - 1 else reduced[places]
+    columns /= found.spread[places, None] * np.sqrt(total)
     return Problem(
-        columns=np.divide(reduced[:-1], found.spread[places, None] * np.sqrt(total), out=reduced[:-1]),
-        target=reduced[-1],
+        columns=columns,
+        target=reduced[-1] * (spread > 0),
         places=places,
         floors=np.maximum(ALIAS_TOLERANCE, 4 * EPSILON * np.abs(found.centre[places]) / found.spread[places]),
         noise=float(EPSILON * np.sqrt(total) * (256 * spread + abs(level))),
-        rows=len(matrix),
+        rows=rows,
         total_weight=total,
         level=float(level),
-        moments=found,
+        moments=Moments(found.centre[:-1], found.spread[:-1]),
     )
 
 
-def _without_intercept(stacked: Matrix, weights: Vector) -> Matrix:
-    """Rotates the weighted rows so that the intercept takes the first, and the rest are as few as can be."""
-    count, rows = stacked.shape
-    if rows > count + 1:
-        triangle = DenseDesign(stacked.T, np.zeros(count), intercept=True).factor(weights)
-        return np.ascontiguousarray(triangle[1:, 1:].T)
-    stacked *= np.sqrt(weights)
-    unit = np.sqrt(weights / weights.sum())
-    along = (stacked @ unit + stacked[:, 0]) / -(1 + unit[0])
-    # The result is one number a column shorter, so each run of it lands on columns that were already read.
-    reflected = stacked.ravel()[: count * (rows - 1)].reshape(count, rows - 1)
-    for start in range(0, count, 256):
-        run = slice(start, start + 256)
-        reflected[run] = stacked[run, 1:] + np.outer(along[run], unit[1:])
-    return reflected
+def _of_few_rows(training: Training, rows: slice | Indices) -> Problem:
+    """Reflects the weighted rows so that the intercept takes the first, which is dropped."""
+    weights, count = training.weights[rows], training.matrix.shape[1] + 1
+    roots, unit = np.sqrt(weights), np.sqrt(weights / weights.sum())
+    found, reflected = np.empty((2, count)), np.empty((count, len(weights) - 1))
+
+    def reflect(values: Matrix, places: slice) -> None:
+        found[:, places] = moments(values, weights)
+        block = (values - found[0, places]).T * roots
+        along = (block @ unit + block[:, 0]) / -(1 + unit[0])
+        np.add(block[:, 1:], np.outer(along, unit[1:]), out=reflected[places])
+
+    map_blocks(lambda run: reflect(training.matrix[rows, run], run), count - 1, 2 * len(weights))
+    reflect(_response(training)[rows, None], slice(-1, None))
+    return _problem(len(weights), float(weights.sum()), Moments(*found), reflected)
 
 
 def without_copies(problem: Problem) -> Problem:

@@ -1,16 +1,16 @@
 """Runs one of `subset`'s searches for given sizes, or for the size that a criterion prefers."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from betahat.plugin import Refusal, Training, listed, quoted
+from betahat.plugin import Indices, Refusal, Training, listed, quoted
 from betahat.plugin.linear import LinearSweep
 from betahat_plugins.selection.active import ActiveSet, slopes_of
 from betahat_plugins.selection.criteria import Criterion, CriterionName
 from betahat_plugins.selection.exhaustive import exhaustive
-from betahat_plugins.selection.problem import Problem, reduce, without_copies
+from betahat_plugins.selection.problem import Problem, reduce, sweep_folds, without_copies
 from betahat_plugins.selection.stepwise import Model, backward, both_ways, forward, independent
 
 
@@ -29,6 +29,13 @@ class Search:
         if "subset" not in training.scratch:
             training.scratch["subset"] = without_copies(reduce(training))
         return cls(training, training.scratch["subset"], method)
+
+    def without_each(self, folds: Sequence[Indices], sizes: Sequence[int]) -> Iterator[LinearSweep] | None:
+        def sweep(problem: Problem) -> LinearSweep:
+            search = Search(self._training, without_copies(problem), self._method)
+            return search.sweep(search.of_sizes(sizes))
+
+        return sweep_folds(self._training, folds, sweep)
 
     @functools.cached_property
     def _full(self) -> Model:

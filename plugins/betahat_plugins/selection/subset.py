@@ -1,11 +1,11 @@
 """Least squares on the best subset of the columns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from betahat.plugin import Fit, Params, Refusal, Training, Traits, quoted
+from betahat.plugin import Fit, Indices, Params, Refusal, Training, Traits, quoted
 from betahat.plugin.linear import LinearEstimator, LinearSweep
 from betahat_plugins.selection.criteria import CriterionName
 
@@ -47,6 +47,13 @@ class Subset(LinearEstimator[SubsetParams]):
         if (largest := sweep.columns["df"].max()) < max(grid):
             sweep.notes.append(f"Only {largest:,.0f} columns are independent, so each larger `size` gets that model.")
         return sweep
+
+    def fit_folds(
+        self, training: Training, params: SubsetParams, over: str, grid: Sequence[float], folds: Sequence[Indices]
+    ) -> Iterable[LinearSweep] | None:
+        from betahat_plugins.selection.search import Search
+
+        return Search.of(training, params.method).without_each(folds, [int(size) for size in grid])
 
     def fit(self, training: Training, params: SubsetParams) -> Fit:
         from betahat_plugins.selection.search import Search

@@ -72,7 +72,7 @@ class _Penalized(LinearEstimator[P]):
         solver, settings = _solver(training, params), _settings(params, over, grid)
         if not solver.shares_folds(folds):
             return None
-        return (fold.sweep(settings, PATH_GAP) for fold in solver.without_each(folds))
+        return solver.sweep_folds(settings, folds)
 
 
 class ElasticNet(_Penalized[ElasticNetParams]):

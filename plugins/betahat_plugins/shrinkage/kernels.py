@@ -8,6 +8,7 @@ import math
 import numpy as np
 from numba import njit
 
+from betahat.numerics.elementary import logistic_rows
 from betahat.plugin import Indices, Matrix, Vector
 
 FAMILIES = ("gaussian", "binomial", "poisson", "multinomial")
@@ -34,19 +35,19 @@ def _add(target: Vector, multiple: float, source: Vector, count: int) -> None:
 
 
 @njit(cache=True, nogil=True)
-def _score(family: int, cases: Matrix, scores: Matrix, curvatures: Matrix) -> float:
+def _score(family: int, responses: Vector, shares: Vector, scores: Matrix, curvatures: Matrix) -> float:
     """Turns `scores` from linear predictors into weighted residuals, and returns the loss."""
     outputs, loss = scores.shape[1], 0.0
-    for i in range(len(cases)):
-        y, share, eta = cases[i, 0], cases[i, 1], scores[i, 0] + cases[i, 2]
+    if family == _BINOMIAL:
+        losses, residuals, variances = logistic_rows(responses, scores.ravel())
+        for i in range(len(shares)):
+            scores[i, 0], curvatures[i, 0] = shares[i] * residuals[i], variances[i]
+        return _dot(shares, losses, len(shares))
+    for i in range(len(shares)):
+        y, share, eta = responses[i], shares[i], scores[i, 0]
         if family == _GAUSSIAN:
             loss += share * (y - eta) ** 2 / 2
             scores[i, 0], curvatures[i, 0] = y - eta, 1.0
-        elif family == _BINOMIAL:
-            odds = math.exp(-abs(eta))
-            rarer, against = odds / (1 + odds), (1 - y if eta > 0 else y)
-            loss += share * (math.log(1 + odds) + against * abs(eta))
-            scores[i, 0], curvatures[i, 0] = (rarer - against if eta > 0 else against - rarer), rarer * (1 - rarer)
         elif family == _POISSON:
             mean = math.exp(eta)
             loss += share * (mean - y * eta)
@@ -72,14 +73,15 @@ def likelihood(
     family: int,
     design: Matrix,
     coefficients: Matrix,
-    cases: Matrix,
+    responses: Vector,
+    shares: Vector,
+    offset: Vector,
     scores: Matrix,
     curvatures: Matrix,
     slope: Matrix,
 ) -> float:
     """The loss and its slope, in one pass. `family` is a place in FAMILIES.
 
-    A row of `cases` is the response, its share of the weight, and the offset.
     Each row's weighted residuals go in `scores`, and its variance, or its classes' probabilities, in `curvatures`.
     """
     outputs, width = coefficients.shape
@@ -90,8 +92,8 @@ def likelihood(
         for k in range(outputs):
             np.dot(block, coefficients[k], values)
             for i in range(start, stop):
-                scores[i, k] = values[i - start]
-        loss += _score(family, cases[start:stop], scores[start:stop], curvatures[start:stop])
+                scores[i, k] = values[i - start] + offset[i]
+        loss += _score(family, responses[start:stop], shares[start:stop], scores[start:stop], curvatures[start:stop])
         for k in range(outputs):
             for i in range(start, stop):
                 values[i - start] = scores[i, k]

@@ -32,7 +32,7 @@ class Newton:
     def __init__(self, problem: Problem, positions: Indices, start: Matrix) -> None:
         task = problem.task
         self._problem, self._positions, self._design = problem, positions, problem.design(positions)
-        self._cases = np.column_stack([task.response - problem.level, task.shares, task.offset])
+        self._cases = np.array([task.response - problem.level, task.shares, task.offset])
         self._factors = np.tile(problem.factors[positions], task.outputs)
         self._live = np.empty(0, np.intp)  # the coefficients that the Hessian covers
         self._model: Quadratic | None = None
@@ -59,7 +59,8 @@ class Newton:
             # Nothing else fixes the level that the classes share.
             coefficients = coefficients - coefficients.mean(axis=0) * penalty.free[: len(self._positions)]
         mean_square = 2 * self.point.loss if problem.task.family == "gaussian" else np.nan
-        return Solution(self._positions, coefficients, gap, None if l1_ratio else self._hat_trace(penalty), mean_square)
+        hat_trace = None if l1_ratio else self._hat_trace(penalty)
+        return Solution(self._positions, coefficients, gap, hat_trace, mean_square, self.point.loss)
 
     def _at(self, b: Vector) -> Point:
         from betahat_plugins.shrinkage import kernels
@@ -71,8 +72,9 @@ class Newton:
         def part(rows: slice) -> Vector:
             sums = np.zeros(len(b) + 1)
             slope = sums[1:].reshape(coefficients.shape)
+            y, shares, offset = self._cases[:, rows]
             sums[0] = kernels.likelihood(
-                family, design[rows], coefficients, self._cases[rows], scores[rows], curvatures[rows], slope
+                family, design[rows], coefficients, y, shares, offset, scores[rows], curvatures[rows], slope
             )
             return sums
 

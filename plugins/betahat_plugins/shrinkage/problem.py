@@ -10,6 +10,7 @@ import numpy as np
 from betahat.numerics.arrays import EPSILON
 from betahat.numerics.blocks import map_blocks, sum_blocks
 from betahat.numerics.columns import Moments
+from betahat.numerics.tall import by_column
 from betahat.plugin import Indices, Mask, Matrix, Refusal, Vector
 from betahat.plugin.linear import LinearSweep
 
@@ -44,6 +45,7 @@ class Solution(NamedTuple):
     gap: float
     hat_trace: float | None = None  # for ridge, less the intercept
     mean_square: float = np.nan  # of a Gaussian response's residuals, where it is known accurately
+    loss: float = np.nan  # the mean negative log-likelihood, less a constant
 
 
 @dataclass(frozen=True)
@@ -104,20 +106,24 @@ class Problem:
         map_blocks(fill, len(matrix), len(positions), at_least=64)
         return design
 
+    @functools.cached_property
+    def _by_column(self) -> Matrix:
+        return by_column(self.task.matrix)
+
     def slopes(self, scores: Matrix) -> Matrix:
         """Each row of `scores` times every standardised column, in one pass over the matrix."""
-        matrix, (centre, spread), far = self.task.matrix, self.moments, self.moments.far
-        totals, (rows, columns), whole = scores.sum(axis=1, keepdims=True), matrix.shape, slice(None)
+        from betahat.numerics import panels
+
+        vectors, columns, (centre, spread) = by_column(scores.T), self._by_column, self.moments
+        rows, totals = len(self.task.matrix), scores.sum(axis=1, keepdims=True)
 
         def product(down: slice, across: slice) -> Matrix:
-            return scores[:, down] @ (matrix[down, across] - centre[across] if far else matrix[down, across])
+            return panels.products(vectors, columns[across], centre[across], down.start, down.stop)
 
         if self.wide:
-            products = np.hstack(map_blocks(lambda run: product(whole, run), columns, rows // 4, at_least=16))
+            products = np.hstack(map_blocks(lambda run: product(slice(0, rows), run), len(centre), rows // 8, 16))
         else:
-            products = sum_blocks(lambda run: product(run, whole), rows, columns // 4, at_least=256)
-        if not far:
-            products -= totals * centre
+            products = sum_blocks(lambda run: product(run, slice(None)), rows, len(centre) // 8, 960)
         return np.hstack([totals, products.take(self.columns, axis=1) / spread[self.columns]])
 
     def aim(self, gap: float, penalty: float) -> float:
@@ -132,24 +138,29 @@ class Problem:
         positions = 1 + np.flatnonzero(present[1:])
         positions = positions[np.argsort(self.columns[positions - 1])]
         used = self.columns[positions - 1]
-        # Positions that are zero throughout all land in one spare place.
-        places = np.full(self.size, len(used))
+        places = np.zeros(self.size, np.intp)
         places[positions] = np.arange(len(used))
         task.reserve(16 * len(solutions) * len(used) * task.outputs)
-        slopes = np.zeros((len(solutions), len(used) + 1, task.outputs))
+        slopes = np.zeros((len(solutions), len(used), task.outputs))
+        present[0] = False
         for step, solution in enumerate(solutions):
-            slopes[step, places[solution.positions]] = solution.coefficients.T
-        slopes = slopes[:, :-1] / self.moments.spread[used, None]
+            own = present[solution.positions]
+            slopes[step, places[solution.positions[own]]] = solution.coefficients.T[own]
+        slopes /= self.moments.spread[used, None]
         levels = self.level + np.array([solution.coefficients[:, 0] for solution in solutions])
 
         counts = slopes.any(axis=2).sum(axis=1)
         df = np.array([n if one.hat_trace is None else one.hat_trace for n, one in zip(counts, solutions, strict=True)])
         columns = {"df": df.astype(float), "gap": np.array([solution.gap for solution in solutions])}
-        rss = task.weights.sum() * np.array([solution.mean_square for solution in solutions])
-        if task.family == "multinomial":
-            return LinearSweep(self.moments, used, levels, slopes, columns, task.family)
-        known = None if np.isnan(rss).any() else rss
-        return LinearSweep(self.moments, used, levels[:, 0], slopes[:, :, 0], columns, task.family, known)
+        if task.family != "multinomial":
+            levels, slopes = levels[:, 0], slopes[:, :, 0]
+        sweep = LinearSweep(self.moments, used, levels, slopes, columns, task.family)
+        rss, losses = task.weights.sum() * np.array([(one.mean_square, one.loss) for one in solutions]).T
+        sweep.rss = None if np.isnan(rss).any() else rss
+        # Only for classes is the deviance twice the loss, with no constant to cancel.
+        if task.family == "multinomial" or (task.family == "binomial" and not task.response @ (1 - task.response)):
+            sweep.deviance = 2 * losses
+        return sweep
 
     def checked_gap(self, violation: float, allowed: float, penalty: float) -> float:
         if not violation <= allowed * self.scale:

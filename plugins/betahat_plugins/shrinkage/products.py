@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.numerics.arrays import EPSILON
-from betahat.numerics.blocks import long_run, some_rows, sum_blocks
 from betahat.numerics.columns import Moments
-from betahat.plugin import Indices, Matrix, Vector
+from betahat.plugin import Matrix, Vector
 from betahat_plugins.shrinkage.problem import Problem, Solution, Task
 from betahat_plugins.shrinkage.quadratic import Penalty, Quadratic
 
@@ -23,14 +22,13 @@ class CrossProducts:
 
     @classmethod
     def of(cls, task: Task, origin: Vector, sums: Matrix) -> "CrossProducts | None":
-        """From `sums_about`. None if the origin is too far from these rows' centre for that to be accurate."""
+        """From a `Joined.gram`. None if the origin is too far from these rows' centre for that to be accurate."""
         means, squares = sums[0, 1:] / sums[0, 0], sums[1:, 1:] / sums[0, 0]
         covariance, centre = squares - np.outer(means, means), origin + means
         varies = np.sqrt(np.diag(squares)) > 16 * EPSILON * np.abs(centre)
         if not np.isfinite(sums).all() or np.any(varies & (np.diag(covariance) < _CANCELLED * np.diag(squares))):
             return None
-        spread = np.sqrt(np.diag(covariance) * varies)
-        spread[spread <= 16 * EPSILON * np.abs(centre)] = 0.0
+        _, spread = Moments.of(centre, np.sqrt(np.diag(covariance) * varies))
         problem = Problem(task, Moments(centre[:-1], spread[:-1]), centre[-1], spread[-1] or 1.0)
         kept = np.append(problem.columns, -1)
         inverse = np.append(1 / spread[problem.columns], spread[-1] > 0)
@@ -59,39 +57,3 @@ class CrossProducts:
             accurate = left >= _CANCELLED * (total + b @ b)
             solutions.append(Solution(positions, b[None], gap, mean_square=left if accurate else np.nan))
         return solutions
-
-
-def rough_centre(task: Task) -> Vector:
-    """Of the columns, and last the response."""
-    rows = some_rows(len(task.matrix), 256)
-    sample = np.column_stack([task.matrix[rows], task.response[rows]])
-    return np.asarray(sample[0] + np.average(sample - sample[0], axis=0, weights=task.weights[rows]))
-
-
-def sums_about(task: Task, origin: Vector, parts: Indices | None = None) -> Matrix:
-    """The weighted cross-products of 1, the columns and the response, the last two less the origin.
-
-    Given each row's part, from 0, they have a first axis for the parts.
-    """
-    width, weighted = len(origin) + 1, bool(np.any(task.weights != 1))
-    by_column = np.isfortran(task.matrix)
-
-    def product(rows: slice | Indices) -> Matrix:
-        source = task.matrix.T.take(rows, axis=1).T if by_column and not isinstance(rows, slice) else task.matrix[rows]
-        block = np.empty((len(source), width), order="F" if by_column else "C")
-        block[:, 0] = 1.0
-        np.subtract(source, origin[:-1], out=block[:, 1:-1])
-        block[:, -1] = task.response[rows] - origin[-1]
-        if weighted:
-            block *= np.sqrt(task.weights[rows, None])
-        return block.T @ block
-
-    if parts is None:
-        return sum_blocks(product, len(task.matrix), width, long_run(len(task.matrix), width))
-    count = int(parts.max()) + 1
-
-    def products(run: slice) -> Matrix:
-        # All the parts of one run at a time, so that the matrix leaves memory only once.
-        return np.array([product(run.start + np.flatnonzero(parts[run] == part)) for part in range(count)])
-
-    return sum_blocks(products, len(task.matrix), width, at_least=320 * count)

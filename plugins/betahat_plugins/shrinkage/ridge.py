@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from betahat.numerics.arrays import EPSILON
+from betahat.numerics.blocks import map_blocks
 from betahat.numerics.columns import Moments
 from betahat.numerics.least_squares import DenseDesign
 from betahat.plugin import Indices, Matrix
@@ -49,7 +50,11 @@ class Rotation:
         along[:, self.problem.columns[free - 1 :] - (free - 1)] = turned[:, free:] * self.problem.factors[free:]
         coefficients = np.empty((len(turned), original.size))
         coefficients[:, :free] = turned[:, :free]
-        coefficients[:, self._order] = along @ self._basis.T / original.factors[self._order]
+
+        def fill(run: slice) -> None:
+            coefficients[:, self._order[run]] = along @ self._basis[run].T / original.factors[self._order[run]]
+
+        map_blocks(fill, len(self._order), len(turned))
         positions = np.arange(original.size)
         return [
             solution._replace(positions=positions, coefficients=own)

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from betahat.numerics.columns import moments
+from betahat.numerics.least_squares import safe_cholesky, unless_ones
+from betahat.numerics.summaries import Fold, Joined
 from betahat.plugin import Indices
 from betahat.plugin.linear import LinearSweep
 from betahat_plugins.shrinkage.existence import require_estimate
-from betahat_plugins.shrinkage.problem import Problem, Solution, Task
-from betahat_plugins.shrinkage.products import CrossProducts, rough_centre, sums_about
+from betahat_plugins.shrinkage.problem import PATH_GAP, Problem, Solution, Task
+from betahat_plugins.shrinkage.products import CrossProducts
 from betahat_plugins.shrinkage.ridge import Rotation, closed_form, safe_triangle, triangle_of_rows
 from betahat_plugins.shrinkage.screening import Start, emptying_penalty, follow, null_fit
 
@@ -25,8 +27,8 @@ class Solver:
         rows, columns = task.matrix.shape
         if products is None and task.family == "gaussian" and columns < rows:
             task.reserve(96 * columns**2)
-            origin = rough_centre(task)
-            products = CrossProducts.of(task, origin, sums_about(task, origin))
+            joined = Joined.of(task.matrix, task.response, task.weights)
+            products = CrossProducts.of(task, joined.origin, joined.gram(unless_ones(task.weights)))
         self._products = products
         self._problem = products.problem if products else _problem_of_rows(task)
         self._gram = products.gram if products else None
@@ -75,18 +77,15 @@ class Solver:
         return sweep
 
     def shares_folds(self, folds: Sequence[Indices]) -> bool:
-        """Whether to use `without_each`, which holds the cross-products of every fold."""
+        """Whether to use `sweep_folds`, which holds the cross-products of every fold."""
         rows, columns = self._problem.task.matrix.shape
         return self._products is not None and columns < rows - max(map(len, folds)) and len(folds) * columns < 2 * rows
 
-    def without_each(self, folds: Sequence[Indices]) -> Iterator["Solver"]:
-        """A solver for the rows outside each fold, from the sum of the other folds' cross-products."""
+    def sweep_folds(self, settings: Sequence[Setting], folds: Sequence[Indices]) -> Iterator[LinearSweep]:
+        """The models of the rows outside each fold, from the sum of the other folds' cross-products."""
         task, origin = self._problem.task, np.append(self._problem.moments.centre, self._problem.level)
         task.reserve(8 * (len(folds) + 1) * 12 * len(origin) ** 2)
-        labels = np.full(len(task.matrix), len(folds))
-        for label, rows in enumerate(folds):
-            labels[rows] = label
-        parts = sums_about(task, origin, labels)
+        parts = Joined.of(task.matrix, task.response, task.weights, origin).grams(task.weights, folds)
         total = np.sum(parts, axis=0)
         for rows, part in zip(folds, parts, strict=False):
             rest = total - part
@@ -95,7 +94,11 @@ class Solver:
             weights = task.weights.copy()
             weights[rows] = 0.0
             products = CrossProducts.of(dataclasses.replace(task, weights=weights), origin, rest) if accurate else None
-            yield Solver(products.problem.task, products) if products else Solver(_without(task, rows))
+            solver = Solver(products.problem.task, products) if products else Solver(_without(task, rows))
+            sweep = solver.sweep(settings, PATH_GAP)
+            if (triangle := safe_cholesky(part)) is not None:
+                sweep.held_out_rss = Fold(origin, triangle).rss(sweep)
+            yield sweep
 
     def _path(self, penalties: Sequence[float], l1_ratio: float, allowed: float) -> list[Solution]:
         problem = self._problem

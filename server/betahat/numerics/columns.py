@@ -13,6 +13,11 @@ class Moments(NamedTuple):
     # The root of the weighted mean square about the centre (divisor n). Exactly 0 for a constant column.
     spread: Vector
 
+    @classmethod
+    def of(cls, centre: Vector, spread: Vector) -> "Moments":
+        """A column is constant if its spread is no more than the rounding of its own values."""
+        return cls(centre, np.where(spread > 16 * EPSILON * np.abs(centre), spread, 0.0))
+
     @property
     def far(self) -> bool:
         """Whether some column is so far from zero that centring after a product would lose digits."""
@@ -20,7 +25,6 @@ class Moments(NamedTuple):
 
 
 def moments(matrix: Matrix, weights: Vector) -> Moments:
-    """A column is constant if its spread is no more than the rounding of its own values."""
     shares = weights / weights.sum()
 
     def of(columns: slice) -> Matrix:
@@ -31,8 +35,7 @@ def moments(matrix: Matrix, weights: Vector) -> Moments:
         shifted *= shifted
         return np.array([matrix[0, columns] + mean, np.sqrt(shares @ shifted)])
 
-    centre, spread = np.concatenate(map_blocks(of, matrix.shape[1], len(matrix)), axis=1)
-    return Moments(centre, np.where(spread > 16 * EPSILON * np.abs(centre), spread, 0.0))
+    return Moments.of(*np.concatenate(map_blocks(of, matrix.shape[1], len(matrix)), axis=1))
 
 
 class Affine:

@@ -1,7 +1,7 @@
 """Response distributions of generalized linear models, each bound to a link."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -41,6 +41,8 @@ class Curvature(NamedTuple):
 @dataclass(frozen=True)
 class Family(ABC):
     link: Link
+    # Whether the rows are so many that a compiled loop, where there is one, repays loading the compiler.
+    compiled: bool = field(default=False, kw_only=True)
 
     links: ClassVar[tuple[LinkName, ...]] = _POWER_LINKS
     default_link: ClassVar[LinkName]
@@ -177,11 +179,17 @@ class Binomial(Family):
         return (weights * y + 0.5) / (weights + 1)
 
     def _unit_working(self, y: Vector, eta: Vector) -> tuple[Vector, Vector, Vector]:
-        tails, rest = self.link.tails(eta), 1 - y
-        losses = y * tails.log_p + rest * tails.log_q
+        rest = 1 - y
+        if self.compiled and self.link.name == "logit":
+            from betahat.numerics.elementary import logistic_rows
+
+            losses, score, information = logistic_rows(np.array(y), eta)
+        else:
+            log_p, log_q, over_p, over_q = self.link.tails(eta)
+            losses, score, information = -y * log_p - rest * log_q, y * over_p - rest * over_q, over_p * over_q
         if y @ rest:
-            losses += _entropy(y)
-        return -2 * losses, y * tails.slope_over_p - rest * tails.slope_over_q, tails.slope_over_p * tails.slope_over_q
+            losses -= _entropy(y)
+        return 2 * losses, score, information
 
     def variance_rates(self, eta: Vector) -> list[Vector]:
         tails = self.link.tails(eta)

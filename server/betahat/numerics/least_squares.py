@@ -98,7 +98,7 @@ class DenseDesign:
 
     def factor(self, weights: Vector | None) -> Matrix:
         """An upper triangle R with R'R = X'WX."""
-        triangle = _safe_cholesky(self.gram(weights))
+        triangle = safe_cholesky(self.gram(weights))
         return self.householder(weights) if triangle is None else triangle
 
     def householder(self, weights: Vector | None) -> Matrix:
@@ -119,7 +119,13 @@ class DenseDesign:
         return np.concatenate(map_blocks(norms, self.rows, self.size, self.run))
 
 
-def _safe_cholesky(gram: Matrix) -> Matrix | None:
+def unless_ones(weights: Vector) -> Vector | None:
+    """The weights, or None if they would change nothing."""
+    return None if np.all(weights == 1) else weights
+
+
+def safe_cholesky(gram: Matrix) -> Matrix | None:
+    """None where it would keep too few digits."""
     lengths = np.sqrt(np.diag(gram))
     if not lengths.all():
         return None
@@ -188,12 +194,12 @@ def find_basis(
     centre = sample.mean(axis=0) if intercept else np.zeros(matrix.shape[1])
     far = bool(np.any(np.abs(centre) > 100 * sample.std(axis=0)))
     columns = hold(DenseDesign(matrix, centre, intercept, far))
-    unequal = None if np.all(weights == 1) else weights
+    unequal = unless_ones(weights)
     size, total = columns.size, weights.sum()
     # Whatever is smaller than this is the rounding of the column's own values.
     noise = _ROUNDING * np.sqrt(total) * np.abs(np.concatenate([np.zeros(int(intercept)), centre]))
 
-    triangle = _safe_cholesky(columns.gram(unequal))
+    triangle = safe_cholesky(columns.gram(unequal))
     if triangle is not None and np.all(np.diag(triangle) > noise):
         lengths = np.linalg.norm(triangle[int(intercept) :], axis=0)
         return Basis(columns, np.arange(size), columns, triangle, np.eye(size), lengths, np.empty((size, 0)))
