@@ -210,11 +210,43 @@ def test_sampled_statistics_are_within_their_standard_errors(monkeypatch):
         assert 0 < abs(sampled.stats[stat] - exact.stats[stat]) < 3 * error < 0.2 * exact.stats[stat]
 
 
-def test_many_rows_in_two_columns_choose_on_a_sample(client, name):
-    data = simulate(5000)
-    version = client.fit(name, "kernel_smoother", data, "y ~ x + z", params={"kernel": "uniform"})
-    assert "2,500 of the rows" in version.notes[-1]
-    assert 0.085 < version.stats["loocv"] < 0.1
+def test_many_rows_show_detail_that_a_few_thousand_do_not(client, name):
+    random = np.random.default_rng(0)
+    x, z = random.random((2, 9000))
+    data = {"x": x, "z": z, "y": 0.4 * np.sin(60 * x) * np.sin(60 * z) + 0.5 * random.normal(size=len(x))}
+    version = client.fit(name, "kernel_smoother", data, "y ~ x + z")
+    assert "small cells" in version.notes[-1]
+    at = {"x": x[:500] * 0.9, "z": z[:500] * 0.9}
+    truth = 0.4 * np.sin(60 * at["x"]) * np.sin(60 * at["z"])
+    assert np.mean((client.predict(version.ref, at)["mean"] - truth) ** 2) < 0.65 * truth.var()
+
+
+@pytest.mark.parametrize(
+    ("params", "over"), [({}, "bandwidth"), ({"method": "gasser_mueller"}, "bandwidth"), ({"span": "auto"}, "span")]
+)
+def test_a_scan_of_cells_ends_at_the_least_exact_score(client, name, params, over):
+    data = simulate(4500, x=np.random.default_rng(6).uniform(-0.3, 10, 4500).round(3).clip(0))
+    estimator = "local_polynomial" if over == "span" else "kernel_smoother"
+    version = client.fit(name, estimator, data, "y ~ x", params=params, weights="w")
+    grid = version.stats[over] * np.array([4, 1.2, 1 / 1.2, 1 / 4])
+    path = client.path(estimator, data, "y ~ x", params=params, over=over, grid=grid.tolist(), weights="w")
+    assert version.stats["loocv"] < np.nanmin(path.tables["path"]["loocv"])
+
+
+@pytest.mark.parametrize(("bandwidth", "degree"), [(0.02, 0), (0.1, 1), (0.3, 2), (30, 3)])
+def test_tiles_give_way_where_they_would_lose_digits(client, name, bandwidth, degree):
+    """A small batch goes pair by pair."""
+    data = simulate(400)
+    data["z"] = 1e6 + np.random.default_rng(7).lognormal(0, 1, 400)
+    params = {"bandwidth": bandwidth, "degree": degree}
+    version = client.fit(name, "local_polynomial", data, "y ~ x + z", params=params, weights="w")
+    new = np.array([data["x"] * 1.1, data["z"] + 0.05])
+    large, small = (
+        client.predict(version.ref, {"x": x, "z": z}, interval="confidence", on_invalid="skip")
+        for x, z in (new, new[:, :32])
+    )
+    assert_allclose(large["mean"][:32], small["mean"], 0, 1e-8 * data["y"].std())
+    assert_allclose(large["std_error"][:32], small["std_error"], 1e-8)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from betahat.plugin import Matrix, Refusal, Table, Training, Vector, listed
-from betahat_plugins.smoothers.local import monomials
+from betahat_plugins.smoothers.polynomials import monomials
 from betahat_plugins.smoothers.pooling import Pooled
 from betahat_plugins.smoothers.smoother import OverBudget, Smoother
 from betahat_plugins.smoothers.summary import pair_budget

@@ -15,6 +15,7 @@ from betahat.plugin import Matrix, Vector
 Square = tuple[float, float, float, float]  # a 2 × 2 matrix, by rows
 # a, b, c, d, and the information-weighted value and slope
 Side = tuple[float, float, float, float, float, float]
+_NOTHING = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 _compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 
@@ -62,27 +63,39 @@ def _inverse(left: Side, right: Side) -> Square:
 
 
 @_compiled
+def _store(sides: Matrix, knot: int, side: Side) -> None:
+    for k in range(6):
+        sides[knot, k] = side[k]
+
+
+@_compiled
+def _estimate(left: Side, right: Side, weight: float) -> tuple[float, float, float]:
+    """A knot's value, slope and leverage. One of the sides has observed the knot itself."""
+    inverse, value, slope = _inverse(left, right), left[4] + right[4], left[5] - right[5]
+    return inverse[0] * value + inverse[1] * slope, inverse[2] * value + inverse[3] * slope, inverse[0] * weight
+
+
+@_compiled
 def smooth(gaps: Vector, weights: Vector, totals: Vector, slack: float, sides: Matrix, found: Matrix) -> None:
     """Fills `found` with the values, slopes and leverages. `totals` are the responses times their weights.
 
-    `sides[0]` and `sides[1]` get what the knots to the left and right of each say about it.
+    The first filter to reach a knot leaves what it knows in `sides`, for the other.
     """
     last = len(gaps)
-    left = right = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    left = right = _NOTHING
     # Each filter waits on its own division, so the two take little longer than one.
     for i in range(last + 1):
-        for k in range(6):
-            sides[0, i, k], sides[1, last - i, k] = left[k], right[k]
-        if i < last:
-            left = _carried(_observed(left, weights[i], totals[i]), gaps[i], slack)[0]
-            right = _carried(_observed(right, weights[last - i], totals[last - i]), gaps[last - 1 - i], slack)[0]
-    lefts, rights = sides[0], sides[1]
-    for i in range(last + 1):
-        left, right = _observed(_stored(lefts, i), weights[i], totals[i]), _stored(rights, i)
-        inverse, value, slope = _inverse(left, right), left[4] + right[4], left[5] - right[5]
-        found[0, i] = inverse[0] * value + inverse[1] * slope
-        found[1, i] = inverse[2] * value + inverse[3] * slope
-        found[2, i] = inverse[0] * weights[i]
+        j = last - i
+        if i <= j:
+            _store(sides, i, left)
+            _store(sides, j, right)
+        left, right = _observed(left, weights[i], totals[i]), _observed(right, weights[j], totals[j])
+        if i >= j:
+            found[0, i], found[1, i], found[2, i] = _estimate(left, _stored(sides, i), weights[i])
+        if i > j:
+            found[0, j], found[1, j], found[2, j] = _estimate(_stored(sides, j), right, weights[j])
+        if j:
+            left, right = _carried(left, gaps[i], slack)[0], _carried(right, gaps[j - 1], slack)[0]
 
 
 @_compiled
@@ -101,26 +114,27 @@ def _turned(x: Square) -> Square:
 
 
 @_compiled
-def covariances(gaps: Vector, weights: Vector, slack: float, sides: Matrix, found: Matrix) -> None:
+def covariances(gaps: Vector, weights: Vector, slack: float, rights: Matrix, found: Matrix) -> None:
     """Fills `found` with the covariances, over repeated samples, of each knot's value v and slope s.
 
-    Its columns are vv, vs and ss, then vv, vs, sv and ss with the next knot. `sides` is as `smooth` left it.
+    Its columns are vv, vs and ss, then vv, vs, sv and ss with the next knot. `rights` is room to work in.
     """
-    last, lefts, rights = len(gaps), sides[0], sides[1]
+    last, left, right = len(gaps), _NOTHING, _NOTHING
     # From the right: the covariance of what a knot hears from that side, which waits in `found`, and its
     # covariance with what the next knot passed on.
     noise = link = (0.0, 0.0, 0.0, 0.0)
     for i in range(last, -1, -1):
         found[i, 0], found[i, 1], found[i, 2] = noise[0], noise[1], noise[3]
         found[i, 3], found[i, 4], found[i, 5], found[i, 6] = link
+        _store(rights, i, right)
         if i > 0:
-            mirrored = _carried(_observed(_stored(rights, i), weights[i], 0.0), gaps[i - 1], slack)[1]
+            right, mirrored = _carried(_observed(right, weights[i], 0.0), gaps[i - 1], slack)
             carry = mirrored[0], -mirrored[1], -mirrored[2], mirrored[3]
             link = _times(carry, _plus(noise, (weights[i], 0.0, 0.0, 0.0)))
             noise = _times(link, _turned(carry))
     noise = link = (0.0, 0.0, 0.0, 0.0)
     for i in range(last + 1):
-        left = _observed(_stored(lefts, i), weights[i], 0.0)
+        left = _observed(left, weights[i], 0.0)
         inverse = _inverse(left, _stored(rights, i))
         if i > 0:
             found[i - 1, 3], found[i - 1, 4], found[i - 1, 5], found[i - 1, 6] = _times(link, inverse)
@@ -128,7 +142,7 @@ def covariances(gaps: Vector, weights: Vector, slack: float, sides: Matrix, foun
         own = _times(_times(inverse, _plus(noise, (found[i, 0], found[i, 1], found[i, 1], found[i, 2]))), inverse)
         found[i, 0], found[i, 1], found[i, 2] = own[0], own[1], own[3]
         if i < last:
-            carry = _carried(left, gaps[i], slack)[1]
+            left, carry = _carried(left, gaps[i], slack)
             passed = _times(noise, _turned(carry))
             link = _times(inverse, _plus(passed, (found[i, 3], found[i, 4], found[i, 5], found[i, 6])))
             noise = _times(carry, passed)

@@ -1,22 +1,24 @@
 """Weighted least squares around each target. At degree 0 that is the Nadaraya-Watson mean."""
 
-import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from betahat.numerics.blocks import map_blocks
 from betahat.plugin import Indices, Matrix, Vector
+from betahat_plugins.smoothers.polynomials import MAGNIFICATION, inverses, least_squares_rows, monomials
 from betahat_plugins.smoothers.series import Run, Windows, chunks, gaussian_sums, polynomial_sums, powers
+from betahat_plugins.smoothers.shapes import LEAST_EXPONENT
 from betahat_plugins.smoothers.smoother import Fitted
+from betahat_plugins.smoothers.tiles import TILE_TARGETS, tile_answers
 from betahat_plugins.smoothers.windowed import Answers, Stretch, Windowed, within
 
-# As in R's `lm`, a term with less of its length left after the earlier ones is aliased.
-_ALIASED = 1e-7
-# How far a local solve may magnify the rounding in its series. Beyond it, the target goes pair by pair.
-_MAGNIFICATION = 1e6
 _TINY = 1e-300
+# How many pairs a tile visits in the time that one takes by itself.
+_TILE_ADVANTAGE = 4
+_BEFORE_AND_AFTER = np.array([[1], [0]])
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class LocalFit(Windowed):
     def _windows(self, targets: Matrix) -> Windows:
         x, first, kernel = self.columns[0], targets[:, 0], self.kernel
         widths = np.full(len(first), self.bandwidth[0])
-        if len(self.columns) > 1 and (self.span or kernel.gaussian):
+        if len(self.columns) > 1 and self.span:
             return Windows(first, widths, np.zeros(len(first), np.intp), np.full(len(first), len(x)))
         if self.span:
             rows, middles = self._every_row
@@ -42,9 +44,10 @@ class LocalFit(Windowed):
         if not kernel.gaussian:
             return within(x, first, widths, kernel.reach)
         # The Gaussian's reach is counted from the weight of the nearest point, so its window is never empty.
-        after = x.searchsorted(first)
-        nearest = np.minimum(*(np.abs(x.take(place, mode="clip") - first) for place in (after - 1, after)))
-        return within(x, first, widths, np.hypot(nearest / widths, kernel.reach))
+        # With several columns, the points beside the target in the first one are at least as far.
+        beside = self.columns.take(x.searchsorted(first) - _BEFORE_AND_AFTER, axis=1, mode="clip")
+        nearest = np.square((beside - targets.T[:, None]) / self.bandwidth[:, None, None]).sum(axis=0).min(axis=0)
+        return within(x, first, widths, np.sqrt(nearest + kernel.reach**2))
 
     @cached_property
     def _neighbours(self) -> int:
@@ -75,8 +78,7 @@ class LocalFit(Windowed):
             least = squares.min(axis=1)
             squares -= least[:, None]
             squares *= -0.5
-            # Arithmetic on subnormal numbers is slow.
-            return np.exp(np.maximum(squares, -300.0, out=squares), out=squares), least / 2
+            return np.exp(np.maximum(squares, LEAST_EXPONENT, out=squares), out=squares), least / 2
         assert self.counts is not None
         distances, last = np.sqrt(squares), self._neighbours - 1
         radii = np.partition(np.repeat(distances, self.counts, axis=1), last, axis=1)[:, last]
@@ -97,7 +99,7 @@ class LocalFit(Windowed):
             return weights, 1 / mass, mass, fading
         for offset, extent in zip(offsets, self._extents, strict=True):
             offset *= 1 / extent
-        rows, pull = _least_squares_rows(monomials(offsets, self.degree), weights, self.kernel.order > 2)
+        rows, pull = least_squares_rows(monomials(offsets, self.degree), weights, self.kernel.order > 2)
         return rows, pull / mass, mass, fading
 
     def _expand(self, windows: Windows, runs: list[Run], variance: bool) -> Matrix:
@@ -117,11 +119,25 @@ class LocalFit(Windowed):
             sizes[0] += 1e-5 * self.weights.sum()  # for the series' remainder, and the points out of reach
         found, pairs = np.zeros((len(Answers._fields), len(offsets))), np.add.outer(range(size), range(size))
         for chunk in chunks(slice(0, len(offsets))):
-            inverse, growth = _inverses(moments[pairs, chunk], sizes[:, chunk])
+            inverse, growth = inverses(moments[pairs, chunk], sizes[:, chunk])
             first = inverse[0]
-            mean = np.where(growth < _MAGNIFICATION, (first * products[:, chunk]).sum(axis=0), np.nan)
+            mean = np.where(growth < MAGNIFICATION, (first * products[:, chunk]).sum(axis=0), np.nan)
             spread = np.einsum("it,ijt,jt->t", first, squares[pairs, chunk], first) if variance else mean * np.nan
             found[:4, chunk] = mean, spread, first[0], moments[0, chunk]
+        return found
+
+    def _tile(self, targets: Matrix, windows: Windows, variance: bool) -> Matrix:
+        found = super()._tile(targets, windows, variance)
+
+        def fill(tile: slice) -> None:
+            near = slice(windows.low[tile].min(), windows.high[tile].max())
+            if near.stop - near.start > _TILE_ADVANTAGE * np.mean(windows.high[tile] - windows.low[tile]):
+                return
+            points = self.columns[:, near], self.weights[near], self.values[near]
+            found[:, tile] = tile_answers(*points, self.bandwidth, self.degree, targets[tile], variance)
+
+        if self.kernel.gaussian:
+            map_blocks(fill, len(targets), len(self.values), TILE_TARGETS)
         return found
 
     def _sums(
@@ -136,57 +152,3 @@ class LocalFit(Windowed):
         if self.kernel.gaussian:
             return right @ gaussian_sums(self.columns[0], values, windows, runs, rate, size)
         return polynomial_sums(self.columns[0], values, windows, runs, left, right)
-
-
-def monomials(columns: list[Matrix], degree: int) -> list[Matrix]:
-    """Every product of 1 to `degree` of the columns, as new arrays."""
-    choices = (itertools.combinations_with_replacement(columns, size) for size in range(1, degree + 1))
-    return [np.asarray(math.prod(factors)) for factors in itertools.chain(*choices)]
-
-
-def _least_squares_rows(terms: list[Matrix], weights: Matrix, signed: bool) -> tuple[Matrix, Vector]:
-    """Each target's row of S and its leverage, by modified Gram-Schmidt. The terms are 0 at the target.
-
-    Each row of weights sums to 1. A target that depends on an aliased term gets NaN.
-    """
-    sizes = np.abs(weights) if signed else weights
-    basis: list[tuple[Matrix, Matrix, Vector]] = []
-    leverage = np.ones(len(weights))
-    for term in terms:
-        length = np.vecdot(sizes * term, term)
-        at_target = -np.vecdot(weights, term)
-        term += at_target[:, None]
-        for earlier, dual, earlier_at_target in basis:
-            share = np.vecdot(dual, term)
-            term -= share[:, None] * earlier
-            at_target -= share * earlier_at_target
-        dual = weights * term
-        square = np.vecdot(dual, term)
-        aliased = np.abs(square) <= _ALIASED**2 * length
-        inverse = np.where(aliased, 0.0, 1 / square)
-        leverage += np.where(aliased & (at_target**2 > 1e-8 * length), np.nan, at_target**2 * inverse)
-        dual *= inverse[:, None]
-        basis.append((term, dual, at_target))
-    # Going backwards makes up for the orthogonality that rounding has cost (Björck's recurrence).
-    rows = np.zeros_like(weights)
-    for term, dual, at_target in reversed(basis):
-        dual *= (at_target - np.vecdot(term, rows))[:, None]
-        rows += dual
-    rows += weights * np.where(np.isnan(leverage), np.nan, 1 - rows.sum(axis=1))[:, None]
-    return rows, leverage
-
-
-def _inverses(matrices: Matrix, sizes: Matrix) -> tuple[Matrix, Vector]:
-    """Inverts, in place, the symmetric matrices that lie along the last axis.
-
-    Also gives how far that magnifies errors which are in proportion to the diagonal `sizes`.
-    """
-    growth = np.zeros(matrices.shape[-1])
-    for k in range(len(matrices)):
-        pivot, column = matrices[k, k].copy(), matrices[k].copy()
-        matrices -= column[:, None] * (column / pivot)
-        matrices[k] = matrices[:, k] = column / pivot
-        matrices[k, k] = -1 / pivot
-        # A negative kernel can make a leading block singular though the whole is not.
-        growth = np.maximum(growth, sum(np.abs(matrices[j, j]) * sizes[j] for j in range(k + 1)))
-    return -matrices, growth

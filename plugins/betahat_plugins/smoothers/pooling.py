@@ -1,6 +1,7 @@
 """Sorts the training rows and pools their ties. A smoother then sees distinct points, whatever the rows' order."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,14 +26,17 @@ class Pooled:
     @classmethod
     def of(cls, matrix: Matrix, response: Vector, weights: Vector) -> "Pooled":
         order = np.argsort(matrix[:, 0])
-        if not np.diff(matrix[order, 0]).all():
+        if may_tie := not np.diff(matrix[order, 0]).all():
             order = np.lexsort([weights, response, *matrix.T[::-1]])
         matrix, response, weights = matrix[order], response[order], weights[order]
-        is_new = np.append(True, (matrix[1:] != matrix[:-1]).any(axis=1))
-        place = np.cumsum(is_new) - 1
         # Measured from one of its own values, a constant response is exactly 0.
         level = float(response[0] + np.average(response - response[0], weights=weights))
         response -= level
+        if not may_tie:
+            ones, place = np.broadcast_to(np.intp(1), len(order)), np.arange(len(order))
+            return cls(matrix, weights, ones, response, order, place, weights, response, level)
+        is_new = np.append(True, (matrix[1:] != matrix[:-1]).any(axis=1))
+        place = np.cumsum(is_new) - 1
         totals = np.asarray(np.bincount(place, weights), float)
         means = np.bincount(place, weights * response) / totals
         return cls(matrix[is_new], totals, np.bincount(place), means, order, place, weights, response, level)
@@ -41,8 +45,9 @@ class Pooled:
     def n(self) -> int:
         return len(self.place)
 
-    def take(self, rows: slice | Indices) -> "Pooled":
-        return Pooled.of(self.points[self.place[rows]], self.response[rows], self.row_weights[rows])
+    @cached_property
+    def columns(self) -> Matrix:
+        return np.ascontiguousarray(self.points.T)
 
     def in_training_order(self, by_row: Matrix) -> Matrix:
         return by_row[np.argsort(self.order)]

@@ -1,33 +1,24 @@
 """The estimators `kernel_smoother` and `local_polynomial`."""
 
-import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
-from betahat.numerics.blocks import some_rows
-from betahat.plugin import Refusal, Report, State, Sweep, Training, Vector, listed
+from betahat.plugin import Mask, Refusal, Report, State, Sweep, Training, Vector, listed
 from betahat_plugins.smoothers import bandwidths
 from betahat_plugins.smoothers.bandwidths import WindowParams
+from betahat_plugins.smoothers.choice import Choice
 from betahat_plugins.smoothers.gasser_mueller import GasserMueller
 from betahat_plugins.smoothers.linear import Auto, LinearSmoother, SmootherParams
 from betahat_plugins.smoothers.local import LocalFit
 from betahat_plugins.smoothers.pooling import Pooled, pooled_rows, require_columns
-from betahat_plugins.smoothers.search import minimise
 from betahat_plugins.smoothers.shapes import KERNELS
-from betahat_plugins.smoothers.smoother import OverBudget
-from betahat_plugins.smoothers.summary import RowFits
 from betahat_plugins.smoothers.windowed import Windowed
 
 MOST_TERMS = 100
-_SEARCHED_ROWS = 2500
-# A choice that leaves `loocv` undefined must win by more than this many rows' errors.
-_HANDICAP = 10
-
-Maker = Callable[[Pooled, float], Windowed]
 
 
 class KernelParams(SmootherParams, WindowParams):
@@ -78,13 +69,22 @@ class KernelRegression(LinearSmoother[P]):
         self, training: Training, params: P, kind: type[LocalFit | GasserMueller], degree: int
     ) -> tuple[Windowed, Report]:
         def make(pooled: Pooled, bandwidth: Vector) -> Windowed:
-            return kind(pooled.points.T.copy(), pooled.weights, pooled.means, params.kernel, bandwidth, degree)
+            return kind(pooled.columns, pooled.weights, pooled.means, params.kernel, bandwidth, degree)
 
         pooled, notes = pooled_rows(training), list[str]()
         if params.bandwidth is None or params.bandwidth == "auto":
             spreads = bandwidths.spreads(pooled.points[pooled.place])
             widest = 8 * max(np.max(np.ptp(pooled.points, axis=0) / spreads), 1.0)
-            multiple, notes = _choose(training, "bandwidth", lambda rows, k: make(rows, k * spreads), widest, 1)
+            # The longest side of a box, in bandwidths: about 2.5 of the kernel's standard deviations.
+            side = 2.5 if KERNELS[params.kernel].gaussian else 0.6 * KERNELS[params.kernel].reach
+            multiple, notes = Choice(
+                "bandwidth",
+                lambda rows, k: make(rows, k * spreads),
+                widest,
+                2.0,
+                spreads,
+                lambda k, sides, _: sides > side * k,
+            ).best(training)
             bandwidth = multiple * spreads
         else:
             bandwidth = bandwidths.by_column(training, params.bandwidth)
@@ -132,50 +132,29 @@ class LocalPolynomial(KernelRegression[LocalPolynomialParams]):
         training.reserve(8 * rows * (80 + 8 * terms))
         if params.span is None:
             return self._with_bandwidth(training, params, LocalFit, params.degree)
-        make, notes = functools.partial(_loess, params.degree), list[str]()
+        pooled, notes = pooled_rows(training), list[str]()
+        scales = _loess_scales(pooled)
+
+        def make(rows: Pooled, span: float) -> LocalFit:
+            return LocalFit(rows.columns, rows.weights, rows.means, "tricube", scales, params.degree, span, rows.counts)
+
+        def too_large(span: float, sides: Vector, shares: Vector) -> Mask:
+            return shares > min(span, 1) * 0.5 ** (columns + 2)
+
         if params.span == "auto":
-            span, notes = _choose(training, "span", make, 4.0, columns)
+            span, notes = Choice("span", make, 4.0, 2.0 ** min(columns, 2), scales, too_large).best(training)
         else:
             span = params.span
-        return make(pooled_rows(training), span), Report({"span": span}, notes=notes)
+        return make(pooled, span), Report({"span": span}, notes=notes)
 
     def restore(self, state: State) -> Windowed:
         return LocalFit(**state)
 
 
-def _loess(degree: int, pooled: Pooled, span: float) -> LocalFit:
+def _loess_scales(pooled: Pooled) -> Vector:
     """Like `loess`, it scales each column by the standard deviation of its middle 80%, where that is not 0."""
-    scales = np.ones(1)
-    if pooled.points.shape[1] > 1:
-        ordered, trim = np.sort(pooled.points[pooled.place], axis=0), math.ceil(pooled.n / 10)
-        middle = ordered[trim:-trim] if pooled.n > 3 else ordered
-        scales = np.where(middle[0] < middle[-1], bandwidths.spreads(middle), bandwidths.spreads(ordered))
-    columns = pooled.points.T.copy()
-    return LocalFit(columns, pooled.weights, pooled.means, "tricube", scales, degree, span, pooled.counts)
-
-
-def _choose(training: Training, name: str, make: Maker, widest: float, dimension: int) -> tuple[float, list[str]]:
-    """The value of least leave-one-out error, and notes. It grows as a window's width to the power `dimension`."""
-
-    def best(pooled: Pooled) -> float:
-        def score(value: float) -> tuple[float, float]:
-            training.progress(f"choosing the {name}", None)
-            rows = RowFits.of(make(pooled, value), pooled, False, _SEARCHED_ROWS**2 + 600 * pooled.n)
-            errors = rows.left_out()
-            # One far-off row must not force wide windows on all the rest. It is predicted by the overall mean.
-            isolated = np.isnan(errors)
-            loss = rows.weights @ np.where(isolated, pooled.response, errors) ** 2
-            return loss * (1 + isolated.any() * _HANDICAP / pooled.n), rows.leverages.sum()
-
-        return minimise(score, pooled, widest, 2.0)
-
-    everything = pooled_rows(training)
-    try:
-        return best(everything), [f"`{name}` was chosen by leave-one-out, which takes the rows as independent."]
-    except OverBudget:
-        smoother = make(everything, widest)
-    # The best width falls as n^(-1 / (2 × order + columns)), where the bias is of that order in the width.
-    order = max(smoother.kernel.order, smoother.degree // 2 * 2 + 2)
-    narrowing = (_SEARCHED_ROWS / everything.n) ** (dimension / (2 * order + len(smoother.columns)))
-    note = f"`{name}` was chosen by leave-one-out on {_SEARCHED_ROWS:,} of the rows, and narrowed to suit them all."
-    return best(everything.take(some_rows(everything.n, _SEARCHED_ROWS))) * narrowing, [note]
+    if pooled.points.shape[1] == 1:
+        return np.ones(1)
+    ordered, trim = np.sort(pooled.points[pooled.place], axis=0), math.ceil(pooled.n / 10)
+    middle = ordered[trim:-trim] if pooled.n > 3 else ordered
+    return np.where(middle[0] < middle[-1], bandwidths.spreads(middle), bandwidths.spreads(ordered))

@@ -102,24 +102,29 @@ def polynomial_sums(
     edges = np.array([windows.low, x.searchsorted(windows.targets), windows.high])
     sums = np.full((count, len(windows.targets)), np.nan)
     for run in runs:
-        running = _running_moments(x[run.sources], values[run.sources], run, size)
+        running = _running_moments(x, values, run, edges[:, run.targets].ravel(), size).reshape(3, -1, size)
         for chunk in chunks(run.targets):
             widths = windows.widths[chunk]
-            moments = running.take(edges[:, chunk] - run.sources.start, axis=1).swapaxes(0, 1)
+            moments = running[:, chunk.start - run.targets.start : chunk.stop - run.targets.start].mT
             coefficients = expansion @ (moments * powers(run.unit / widths, size)).reshape(3 * size, -1)
             t = (windows.targets[chunk] - run.centre) / widths
             sums[:, chunk] = np.einsum("kit,it->kt", coefficients.reshape(count, size, -1), powers(t, size))
     return sums
 
 
-def _running_moments(x: Vector, values: Vector, run: Run, count: int) -> Matrix:
-    """They run outwards from the centre, so that a window's sum holds no rounding from points outside it."""
-    terms, centre = powers((x - run.centre) / run.unit, count, values), x.searchsorted(run.centre)
-    terms[:, :centre] *= -1
-    running = np.zeros((count, len(x) + 1))
-    np.cumsum(terms[:, centre:], axis=1, out=running[:, centre + 1 :])
-    np.cumsum(terms[:, :centre][:, ::-1], axis=1, out=running[:, :centre][:, ::-1])
-    return running
+def _running_moments(x: Vector, values: Vector, run: Run, places: Indices, count: int) -> Matrix:
+    """A row for each place. They run outwards from the centre, so a window's sum holds no rounding from outside it."""
+    found, centre = np.zeros((len(places), count)), x.searchsorted(run.centre)
+    for way, side in ((1, slice(centre, run.sources.stop)), (-1, slice(run.sources.start, centre))):
+        outwards, weights, lasts = x[side][::way], values[side][::way], way * (places - centre) - 1
+        before = np.zeros(count)
+        for chunk in chunks(slice(0, len(outwards)), 4 * _CHUNK):
+            terms = powers((outwards[chunk] - run.centre) / run.unit, count, way * weights[chunk])
+            terms[:, 0] += before
+            before = terms.sum(axis=1)
+            if len(here := np.flatnonzero((chunk.start <= lasts) & (lasts < chunk.stop))):
+                found[here] = np.cumsum(terms, axis=1, out=terms).T[lasts[here] - chunk.start]
+    return found
 
 
 def _shifted(polynomials: Matrix) -> Matrix:
@@ -138,6 +143,6 @@ def powers(values: Vector, count: int, times: float | Vector = 1.0) -> Matrix:
     return table
 
 
-def chunks(whole: slice) -> Iterator[slice]:
+def chunks(whole: slice, size: int = _CHUNK) -> Iterator[slice]:
     """Parts whose tables of powers stay in the cache."""
-    return itertools.starmap(slice, itertools.pairwise([*range(whole.start, whole.stop, _CHUNK), whole.stop]))
+    return itertools.starmap(slice, itertools.pairwise([*range(whole.start, whole.stop, size), whole.stop]))

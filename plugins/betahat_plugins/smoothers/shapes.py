@@ -12,6 +12,8 @@ from scipy import special
 from betahat.plugin import Matrix, Vector
 
 KernelName = Literal["gaussian", "uniform", "epanechnikov", "tricube", "fourth_order"]
+# A weight is kept above the exponential of this, since arithmetic on subnormal numbers is slow.
+LEAST_EXPONENT = -300.0
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The estimator `smoothing_spline`: the natural cubic spline with a knot at every distinct x."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, ClassVar, Literal, Self
@@ -71,8 +71,6 @@ class Knots:
     def __init__(self, x: Vector, weights: Vector, means: Vector) -> None:
         self.x, self.means, self.extent, self.total = x, means, x[-1] - x[0], weights.sum()
         self.gaps, self.weights = np.diff(x) / self.extent, weights / self.total
-        self.totals = self.weights * means
-        self._sides = np.empty((2, len(x), 6))
 
     def scaled(self, penalty: float) -> float:
         return float(penalty / self.extent**3 / self.total)
@@ -80,28 +78,35 @@ class Knots:
     def unscaled(self, penalty: float) -> float:
         return float(penalty * self.total * self.extent**3)
 
-    def smooth(self, penalty: float, totals: Vector | None = None) -> Matrix:
-        """The values, slopes and leverages."""
+    def smoothing(self, totals: Vector | None = None) -> Callable[[float], Matrix]:
+        """From a penalty to the values, slopes and leverages. Each call overwrites the last one's."""
         from betahat_plugins.smoothers import kernels
 
-        found, totals = np.empty((3, len(self.x))), self.totals if totals is None else totals
-        kernels.smooth(self.gaps, self.weights, totals, 1 / max(penalty, _SLACKEST), self._sides, found)
-        return found
+        sums = self.weights * self.means if totals is None else totals
+        sides, found = np.empty((len(self.x), 6)), np.empty((3, len(self.x)))
 
-    def with_covariances(self, penalty: float) -> tuple[Matrix, Matrix]:
+        def smooth(penalty: float) -> Matrix:
+            kernels.smooth(self.gaps, self.weights, sums, 1 / max(penalty, _SLACKEST), sides, found)
+            return found
+
+        return smooth
+
+    def covariances(self, penalty: float) -> Matrix:
         from betahat_plugins.smoothers import kernels
 
-        smoothed, found = self.smooth(penalty), np.empty((len(self.x), 7))
-        kernels.covariances(self.gaps, self.weights, 1 / max(penalty, _SLACKEST), self._sides, found)
+        found = np.empty((len(self.x), 7))
+        kernels.covariances(self.gaps, self.weights, 1 / max(penalty, _SLACKEST), np.empty((len(self.x), 6)), found)
         found /= self.total
-        return smoothed, found
+        return found
 
     def penalty_for(self, df: float) -> float:
         from scipy.optimize import brentq  # slow to import, and only fits need it
 
+        smooth = self.smoothing()
+
         def excess(log_penalty: float) -> float:
             # The df beyond a straight line's go nearly as a power of the penalty.
-            return math.log(max(self.smooth(math.exp(log_penalty))[2].sum() - 2, 1e-300) / (df - 2))
+            return math.log(max(smooth(math.exp(log_penalty))[2].sum() - 2, 1e-300) / (df - 2))
 
         low, high = math.log(_SLACKEST), math.log(_STIFFEST)
         if df == 2 or excess(high) >= 0:
@@ -112,9 +117,10 @@ class Knots:
 
     def penalty_by_gcv(self, pooled: Pooled) -> float:
         among_ties = float(pooled.row_weights @ (pooled.response - pooled.means[pooled.place]) ** 2 / self.total)
+        smooth = self.smoothing()
 
         def score(penalty: float) -> tuple[float, float]:
-            values, _, leverages = self.smooth(penalty)
+            values, _, leverages = smooth(penalty)
             values -= self.means
             df = leverages.sum()
             return gcv(among_ties + self.weights @ np.square(values, out=values), df, pooled.n), df
@@ -129,15 +135,19 @@ class Spline(Smoother):
         self._knots, self._penalty = knots, penalty
 
     @cached_property
-    def _in_full(self) -> tuple[Matrix, Matrix]:
-        return self._knots.with_covariances(self._penalty)
+    def _smoothed(self) -> Matrix:
+        return self._knots.smoothing()(self._penalty)
+
+    @cached_property
+    def _covariances(self) -> Matrix:
+        return self._knots.covariances(self._penalty)
 
     def fitted(self, which: slice | Indices, variance: bool, budget: float = math.inf) -> Fitted:
-        (values, _, leverages), covariances = self._in_full
-        return Fitted(values[which], covariances[which, 0], leverages[which])
+        values, _, leverages = self._smoothed
+        return Fitted(values[which], self._covariances[which, 0], leverages[which])
 
     def times(self, values: Vector, budget: float) -> Vector:
-        return np.asarray(self._knots.smooth(self._penalty, self._knots.weights * values)[0])
+        return np.asarray(self._knots.smoothing(self._knots.weights * values)(self._penalty)[0])
 
     def row(self, target: Vector) -> Vector:
         """By symmetry, it is the weights times the spline through a unit impulse at the target."""
@@ -145,12 +155,12 @@ class Spline(Smoother):
         x, weights = np.insert(old.x, place, target[0]), np.insert(old.weights, place, 0.0)
         impulse = (np.arange(len(x)) == place) * 1.0
         knots = Knots(x, weights, impulse)
-        values = knots.smooth(self._penalty * (old.extent / knots.extent) ** 3, impulse)[0]
+        values = knots.smoothing(impulse)(self._penalty * (old.extent / knots.extent) ** 3)[0]
         return np.asarray(np.delete(values, place) * old.weights)
 
     def curve(self, variance: bool) -> Cubic:
-        found, covariances = self._in_full if variance else (self._knots.smooth(self._penalty), None)
-        return Cubic(self._knots.x, found[0], found[1], covariances)
+        values, slopes, _ = self._smoothed
+        return Cubic(self._knots.x, values, slopes, self._covariances if variance else None)
 
     def with_same_eigenvectors(self, count: int) -> "Spline":
         """They are the Demmler-Reinsch basis, whatever the penalty."""

@@ -31,23 +31,26 @@ class RowFits(NamedTuple):
 
     @classmethod
     def of(cls, smoother: Smoother, pooled: Pooled, variance: bool, budget: float) -> "RowFits":
-        return cls._at(pooled, slice(None), pooled.place, smoother.fitted(slice(None), variance, budget))
+        fitted = smoother.fitted(slice(None), variance, budget)
+        if len(pooled.points) == pooled.n:  # which spares copies
+            return cls(pooled.weights, pooled.response - fitted.mean, fitted.leverage, fitted.variance)
+        return cls._from(pooled, slice(None), Fitted(*(part[pooled.place] for part in fitted)))
 
     @classmethod
-    def sampled(cls, smoother: Smoother, pooled: Pooled) -> "RowFits":
-        rows = some_rows(pooled.n, SAMPLED_ROWS)
-        return cls._at(pooled, rows, slice(None), smoother.fitted(pooled.place[rows], True))
+    def at(cls, smoother: Smoother, pooled: Pooled, rows: slice | Indices, variance: bool) -> "RowFits":
+        return cls._from(pooled, rows, smoother.fitted(pooled.place[rows], variance))
 
     @classmethod
-    def _at(cls, pooled: Pooled, rows: slice | Indices, places: slice | Indices, fitted: Fitted) -> "RowFits":
+    def _from(cls, pooled: Pooled, rows: slice | Indices, fitted: Fitted) -> "RowFits":
         weights = pooled.row_weights[rows]
-        leverages = fitted.leverage[places] * (weights / pooled.weights[pooled.place[rows]])
-        return cls(weights, pooled.response[rows] - fitted.mean[places], leverages, fitted.variance[places])
+        leverages = fitted.leverage * (weights / pooled.weights[pooled.place[rows]])
+        return cls(weights, pooled.response[rows] - fitted.mean, leverages, fitted.variance)
 
     def left_out(self) -> Vector:
         """Each row's residual from the fit without it. NaN if there is no such fit."""
         room = 1 - self.leverages
-        return np.where(np.abs(room) > _ISOLATED, self.residuals / room, np.nan)
+        room[np.abs(room) <= _ISOLATED] = np.nan
+        return np.divide(self.residuals, room, out=room)
 
 
 class _Total(NamedTuple):
@@ -70,12 +73,11 @@ def summarise(smoother: Smoother, pooled: Pooled) -> Report:
     try:
         rows = with_variances = RowFits.of(smoother, pooled, True, pair_budget(pooled))
     except OverBudget:
-        rows = with_variances = RowFits.sampled(smoother, pooled)
+        rows = with_variances = RowFits.at(smoother, pooled, some_rows(n, SAMPLED_ROWS), True)
         with contextlib.suppress(OverBudget):
             rows = RowFits.of(smoother, pooled, False, pair_budget(pooled))
-    left_out = rows.left_out()
     df, rss = _Total.of(rows.leverages, n), _Total.of(rows.weights * rows.residuals**2, n)
-    loocv = _Total.of(rows.weights * left_out**2 / pooled.weights.sum(), n)
+    loocv = _Total.of(rows.weights * rows.left_out() ** 2 / pooled.weights.sum(), n)
     spread = _Total.of(with_variances.weights * with_variances.variances, n)
     df_residual = n - 2 * df.value + spread.value
     sigma = math.sqrt(rss.value / df_residual) if df_residual > _ISOLATED * n else math.nan

@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.numerics.blocks import EXACT_BATCH_ROWS, map_blocks
+from betahat.numerics.blocks import EXACT_BATCH_ROWS, map_blocks, some_rows
 from betahat.plugin import Indices, Matrix, State, Vector
 from betahat_plugins.smoothers.series import Run, Windows, find_runs
 from betahat_plugins.smoothers.shapes import KERNELS, Kernel
 from betahat_plugins.smoothers.smoother import Curve, Estimates, OverBudget, Smoother
+
+_MOST_BLOCKS = 16
 
 
 class Answers(NamedTuple):
@@ -65,15 +67,29 @@ class Windowed(Smoother, Curve):
     def _expand(self, windows: Windows, runs: list[Run], variance: bool) -> Matrix:
         """The `Answers` that series give accurately. The mean of any other target is NaN."""
 
+    def _tile(self, targets: Matrix, windows: Windows, variance: bool) -> Matrix:
+        """The same for several columns, by matrix products."""
+        return np.full((len(Answers._fields), len(targets)), np.nan)
+
     def answers(self, targets: Matrix, variance: bool, budget: float = math.inf) -> Answers:
         found, order = np.full((len(Answers._fields), len(targets)), np.nan), np.argsort(targets[:, 0])
+
+        def expand(block: slice) -> None:
+            windows = self._windows(targets[order[block]])
+            if runs := find_runs(windows, self.kernel):
+                found[:, order[block]] = self._expand(windows, runs, variance)
+
+        if len(self.columns) == 1 and len(targets) > EXACT_BATCH_ROWS:
+            # Each block may pass over all the points, so their number is bounded.
+            map_blocks(expand, len(targets), 4, at_least=-(-len(targets) // _MOST_BLOCKS))
+            order = order[np.isnan(found[0, order])]
         windows = self._windows(targets[order])
-        if len(self.columns) == 1 and len(targets) > EXACT_BATCH_ROWS and (runs := find_runs(windows, self.kernel)):
-            found[:, order] = self._expand(windows, runs, variance)
-        left = np.flatnonzero(np.isnan(found[0, order]))
-        sizes = np.maximum(windows.high - windows.low, 1)[left]
+        sizes = np.maximum(windows.high - windows.low, 1)
         if sizes.sum() > budget:
             raise OverBudget
+        if len(self.columns) > 1 and len(targets) > EXACT_BATCH_ROWS:
+            found[:, order] = self._tile(targets[order], windows, variance)
+            sizes[~np.isnan(found[0, order])] = 0
         # A stretch's length depends on its own window alone, so a row gets the same bits in any small batch.
         grain = 1 << np.maximum(np.frexp(sizes)[1] - 3, 2)
         lengths = np.minimum(-(-sizes // grain) * grain, len(self.values))
@@ -86,10 +102,15 @@ class Windowed(Smoother, Curve):
             spread = np.vecdot(rows, rows / stretch.of(self.weights)) if variance else mean * np.nan
             found[:, order[places]] = mean, spread, *rest
 
-        for length in set(lengths.tolist()):
-            places = left[lengths == length]
+        for length in set(lengths.tolist()) - {0}:
+            places = np.flatnonzero(lengths == length)
             map_blocks(functools.partial(visit, places, length), len(places), length * (1 + len(self.columns)))
         return Answers(*found)
+
+    def mean_window(self) -> float:
+        """About how many points a training point's fit visits, pair by pair."""
+        windows = self._windows(self.columns.T[some_rows(len(self.values), 200)])
+        return float(np.mean(windows.high - windows.low))
 
     def at(self, targets: Matrix, variance: bool) -> Estimates:
         return Estimates(*self.answers(targets, variance)[:2])
