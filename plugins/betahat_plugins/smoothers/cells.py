@@ -81,7 +81,7 @@ class CellTree:
 
     def _gaps(self, columns: Matrix) -> Vector:
         steps = np.abs(np.diff(columns) / self._scales[:, None]).max(axis=0)
-        return np.minimum(np.append(steps, np.inf), np.append(np.inf, steps))
+        return np.asarray(np.minimum(np.append(steps, np.inf), np.append(np.inf, steps)))
 
 
 def _halved(edges: Indices, times: int = 1) -> Indices:

@@ -139,7 +139,7 @@ class LocalPolynomial(KernelRegression[LocalPolynomialParams]):
             return LocalFit(rows.columns, rows.weights, rows.means, "tricube", scales, params.degree, span, rows.counts)
 
         def too_large(span: float, sides: Vector, shares: Vector) -> Mask:
-            return shares > min(span, 1) * 0.5 ** (columns + 2)
+            return shares > math.ldexp(min(span, 1), -columns - 2)
 
         if params.span == "auto":
             span, notes = Choice("span", make, 4.0, 2.0 ** min(columns, 2), scales, too_large).best(training)
