@@ -2,10 +2,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from betahat_plugins.neighbors.knn import Knn
+from betahat_plugins.neighbors.space import points_state
 from conforming import checks
 from support import refused
 
 METRICS = ["euclidean", "manhattan"]
+# Enough rows for the compiled search, and too few.
+LARGE, SMALL = 4200, 300
 
 
 def by_definition(x, y, new, k, scale=True, weighting="uniform", metric="euclidean", weights=1.0):
@@ -41,16 +45,17 @@ KINDS = {
     "tighter clusters": lambda random, shape: random.normal(size=shape) + 1e13 * random.integers(3, size=(shape[0], 1)),
     "decimal lattice": lambda random, shape: 0.1 * random.integers(4, size=shape),
     "rare flags": lambda random, shape: 1.0 * (random.random(shape) < 0.1),
+    "heavy tails": lambda random, shape: np.exp(4 * random.normal(size=shape)),
     "outliers": with_outliers,
 }
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("columns", "metric"), [(2, METRICS[0]), (3, METRICS[1]), (12, METRICS[0]), (35, METRICS[1])])
-def test_every_way_of_searching_is_exact(client, name, kind, columns, metric):
-    random = np.random.default_rng([columns, *kind.encode()])
-    rows = KINDS[kind](random, (2100, columns))
-    x, new, y = rows[:2000], rows[1980:], random.normal(size=2000)
+@pytest.mark.parametrize(("size", "columns"), [(SMALL, 3), (SMALL, 12), (LARGE, 4), (LARGE, 11)])
+def test_every_way_of_searching_is_exact(client, name, kind, size, columns):
+    random, metric = np.random.default_rng([columns, *kind.encode()]), METRICS[(list(KINDS).index(kind) + columns) % 2]
+    rows = KINDS[kind](random, (size + 50, columns))
+    x, new, y = rows[:size], rows[size - 20 :], random.normal(size=size)
     weighting = str(random.choice(["uniform", "distance"]))
     params = {"k": int(random.integers(1, 20)), "scale": kind == "tiny", "metric": metric, "weighting": weighting}
     answers = client.predict(client.fit(name, "knn", {"x": x, "y": y}, "y ~ x", params=params).ref, {"x": new})
@@ -59,7 +64,9 @@ def test_every_way_of_searching_is_exact(client, name, kind, columns, metric):
     assert_allclose(answers["radius"], radius, rtol=1e-12)
 
 
-@pytest.mark.parametrize(("shape", "queries"), [((40_000, 8), 300), ((60, 1500), 20), ((500, 9), 40), ((30, 1), 5)])
+@pytest.mark.parametrize(
+    ("shape", "queries"), [((20_000, 9), 300), ((LARGE + 800, 4), 900), ((60, 1500), 20), ((500, 9), 40), ((30, 1), 5)]
+)
 @pytest.mark.parametrize("metric", METRICS)
 def test_many_classes_in_tall_wide_and_small_data(client, name, shape, queries, metric):
     random = np.random.default_rng(0)
@@ -71,7 +78,7 @@ def test_many_classes_in_tall_wide_and_small_data(client, name, shape, queries, 
     assert_array_equal(answers["label"][-30:], y[shares.argmax(axis=1)])
 
 
-@pytest.mark.parametrize("shape", [(150, 3), (3000, 3), (3000, 12)])
+@pytest.mark.parametrize("shape", [(150, 3), (3000, 3), (3000, 12), (2 * LARGE, 6), (LARGE, 12)])
 def test_a_row_gets_the_same_bits_alone_as_among_others(client, name, shape):
     random = np.random.default_rng(1)
     data = {"x": random.integers(6, size=shape) / 3, "y": random.normal(size=shape[0])}
@@ -79,6 +86,38 @@ def test_a_row_gets_the_same_bits_alone_as_among_others(client, name, shape):
     new = random.integers(12, size=(500, shape[1])) / 6
     alone = [client.predict(ref, {"x": row[None]})["mean"].item() for row in new[:15]]
     assert_array_equal(client.predict(ref, {"x": new})["mean"][:15], alone)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("shape", [(3, 3, 3, 3, 64), (2,) * 13])
+def test_ties_by_the_hundred_in_a_large_version(client, name, shape, metric):
+    x = np.indices(shape, float).reshape(len(shape), -1).T
+    y, params = np.random.default_rng(7).normal(size=len(x)), {"k": 100, "scale": False, "metric": metric}
+    new = np.vstack([x[::500], x[::700] + 0.5, np.full(len(shape), 0.5), np.full(len(shape), 1e12)])
+    answers = client.predict(client.fit(name, "knn", {"x": x, "y": y}, "y ~ x", params=params).ref, {"x": new})
+    assert_allclose([answers["mean"], answers["radius"]], by_definition(x, y, new, **params), 1e-12, 1e-12)
+
+
+@pytest.mark.parametrize("columns", [2, 9])
+def test_a_large_path_is_each_k_where_near_rows_come_together(client, columns):
+    random, grid = np.random.default_rng(8), [300, 30, 2, 1]
+    x = random.normal(size=(LARGE // 100, columns)).repeat(100, axis=0) + random.normal(0, 0.1, (LARGE, columns))
+    x[1], y = x[0], random.normal(size=LARGE)
+    test = {"x": x[::100] + random.normal(0, 0.1, x[::100].shape), "y": y[::100]}
+    losses = client.path("knn", {"x": x, "y": y}, "y ~ x", grid=grid, test=test).tables["path"]["test_loss"]
+    assert_allclose(losses, [np.mean((by_definition(x, y, test["x"], k)[0] - test["y"]) ** 2) for k in grid], 1e-12)
+
+
+@pytest.mark.parametrize(
+    "spoil", [{"classes": 1}, {"counts": np.ones(9)}, {"columns": np.arange(1)}, {"response": -np.ones(LARGE, int)}]
+)
+def test_the_compiled_loops_get_no_state_whose_arrays_disagree(spoil):
+    x, y = np.random.default_rng(9).normal(size=(LARGE, 2)), np.arange(LARGE) % 2
+    state = points_state(x, np.ones(2), y, is_class=True)
+    state |= {"metric": "euclidean", "weighting": "uniform", "classes": 2, "columns": np.arange(2), "k": 1}
+    Knn().prepare(state)
+    with pytest.raises(ValueError, match="do not agree"):
+        Knn().prepare(state | spoil)
 
 
 def test_all_that_tie_for_last_are_neighbours(client, name):

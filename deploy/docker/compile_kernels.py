@@ -38,7 +38,8 @@ def made_up(rows: int) -> dict[str, NDArray[np.float64]]:
 
 
 if __name__ == "__main__":
-    importlib.import_module("betahat_plugins.neighbors.kernels")  # which compiles it
+    for module in ("scan", "tally", "tree"):
+        importlib.import_module(f"betahat_plugins.neighbors.compiled.{module}")  # which compiles it
     frame, workspace = Frame.of(made_up(200)), Workspace(load_catalogue())
     for estimator, formula, params in FITS:
         fit(FitSpec(estimator, formula, params, None), frame, workspace)

@@ -30,6 +30,8 @@ from betahat_plugins.neighbors.space import points_state
 
 _GRID_POINTS = 25
 _SAMPLED_ROWS = 64
+# A sweep reads many neighbours' rows, which is quicker from a copy that goes by row. In more, the scan takes the time.
+_COPIED_BYTES = 32 << 20
 # From this many columns, a radius over this share of the usual distance between rows gets a note.
 _MANY_COLUMNS, _LOCAL_SHARE = 5, 0.5
 
@@ -89,6 +91,8 @@ class Knn(Estimator[KnnParams]):
 class _KnnSweep(Sweep):
     def __init__(self, training: Training, params: KnnParams, grid: Vector) -> None:
         state, self.notes = _learn(training, params, int(grid.max()))
+        if state["points"].nbytes <= _COPIED_BYTES:
+            state["points"] = np.ascontiguousarray(state["points"])
         self._neighbours = Neighbours(state)
         self._ks, self._places = np.unique(grid, return_inverse=True)
         self.columns = {"df": len(training.matrix) / grid}
@@ -103,7 +107,7 @@ def _learn(training: Training, params: KnnParams, largest_k: int) -> tuple[State
     if largest_k > rows:
         raise Refusal("INVALID_PARAMETER", f"`k` is {largest_k:,}, but there are only {rows:,} rows; use a smaller `k`")
     weights = _feature_weights(training, params.feature_weights)
-    training.reserve(4 * matrix.nbytes + 100 * rows)  # the points, their screen, and their stored form twice
+    training.reserve(3 * matrix.nbytes + 100 * rows)  # the points, their screen, and their stored form
     factors = np.sqrt(weights) if params.metric == "euclidean" else weights
     if params.scale:
         deviations = moments(matrix, training.weights).spread * math.sqrt(rows / max(rows - 1, 1))

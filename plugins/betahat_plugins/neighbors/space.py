@@ -6,9 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.numerics.blocks import map_blocks
-from betahat.plugin import Indices, Mask, Matrix, State, Vector
+from betahat.numerics.blocks import long_run, map_blocks, some_rows
+from betahat.plugin import Mask, Matrix, State, Vector
 
+Points = NDArray[np.signedinteger[Any]]
+
+# Fewer points than this do not repay loading numba.
+COMPILED_POINTS = 4096
 _CENTRING_POINTS = 101
 # A query's coordinates are held within this, so that their squares fit in 32 bits. That only shortens distances.
 _FARTHEST = 1e15
@@ -22,14 +26,14 @@ class Space:
         self.points: Matrix = state["points"]
         self.is_euclidean: bool = state["metric"] == "euclidean"
         self.unit: float = state["unit"]
-        self._factors: Vector = state["factors"] / self.unit
+        self.factors: Vector = state["factors"] / self.unit
         # An outlier would drag a mean away from the other points, whose coordinates would then lose digits.
-        self._centre: Vector = np.median(self.points[:_CENTRING_POINTS], axis=0)
+        self._centre: Vector = np.median(self.points[some_rows(len(self.points), _CENTRING_POINTS)], axis=0)
 
     def coordinates(self, rows: Matrix) -> Matrix:
         """Centred and scaled, and so rounded: good only for screening."""
         placed = rows - self._centre
-        placed *= self._factors
+        placed *= self.factors
         return placed
 
     def query_coordinates(self, queries: Matrix) -> Matrix:
@@ -41,7 +45,7 @@ class Space:
             return np.asarray(np.sqrt(np.einsum("...j,...j->...", vectors, vectors)))
         return np.asarray(np.einsum("...j->...", np.abs(vectors)))
 
-    def distances(self, queries: Matrix, candidates: Indices) -> Matrix:
+    def distances(self, queries: Matrix, candidates: Points) -> Matrix:
         """From each query to the points in its row of `candidates`. Subtracting comes first, so no digit is lost."""
         found = np.empty(candidates.shape)
         across = max(_PAIR_CELLS // queries.shape[1], 1)
@@ -51,25 +55,30 @@ class Space:
                 pairs = slice(row, row + down), slice(column, column + across)
                 differences = self.points.take(candidates[pairs], axis=0)
                 differences -= queries[pairs[0], None]
-                differences *= self._factors
+                differences *= self.factors
                 found[pairs] = self.lengths(differences)
         return found
 
 
 def points_state(matrix: Matrix, factors: Vector, response: NDArray[Any], is_class: bool) -> State:
-    """Equal rows (of one class) become one point with a count, so that repeats cost a search nothing.
-
-    The points are shuffled, so any run of them is a fair sample.
-    """
-    random = np.random.default_rng(0)
-    direction = factors * random.uniform(1, 2, len(factors))
+    """Equal rows (of one class) become one point with a count, so that repeats cost a search nothing."""
+    direction = factors * np.random.default_rng(0).uniform(1, 2, len(factors))
 
     def survey(rows: slice) -> tuple[Vector, Vector]:
         shifted = matrix[rows] - matrix[0]
-        return np.einsum("ij,j->i", shifted, direction), np.abs(shifted).max(axis=0)
+        return np.einsum("ij,j->i", shifted, direction), np.abs(shifted, out=shifted).max(axis=0)
 
-    projections, extents = zip(*map_blocks(survey, *matrix.shape), strict=True)
+    size, width = matrix.shape
+    projections, extents = zip(*map_blocks(survey, size, width, long_run(size, width)), strict=True)
     keys = np.concatenate(projections)
+    # The unit is a power of two, so that dividing by it rounds nothing.
+    state = {"factors": factors, "unit": 2.0 ** (1 + math.frexp(np.max(extents * factors))[1])}
+    if size >= COMPILED_POINTS and np.diff(np.sort(keys)).all():
+        return state | {"points": matrix, "counts": np.ones(size), "response": response}
+    return state | _distinct(matrix, keys, response, is_class)
+
+
+def _distinct(matrix: Matrix, keys: Vector, response: NDArray[Any], is_class: bool) -> State:
     # Equal rows have equal keys, and so end up side by side. A pair that does not would only cost time.
     order = np.lexsort([response, keys])
     suspects = 1 + np.flatnonzero(np.diff(keys[order]) == 0)
@@ -80,16 +89,11 @@ def points_state(matrix: Matrix, factors: Vector, response: NDArray[Any], is_cla
         return np.asarray(moved | (response[these] != response[before]) if is_class else moved)
 
     is_new = np.ones(len(order), bool)
-    is_new[suspects] = np.concatenate(map_blocks(differ, len(suspects), len(factors)))
+    is_new[suspects] = np.concatenate(map_blocks(differ, len(suspects), matrix.shape[1]))
     starts = np.flatnonzero(is_new)
     counts = np.diff(starts, append=len(order)).astype(float)
     values = response[order[starts]] if is_class else np.add.reduceat(response[order], starts) / counts
-    shuffle = random.permutation(len(starts))
-    return {
-        "points": np.ascontiguousarray(matrix[order[starts[shuffle]]]),
-        "counts": counts[shuffle],
-        "response": values[shuffle],
-        "factors": factors,
-        # A power of two, so that dividing by it rounds nothing.
-        "unit": 2.0 ** (1 + math.frexp(np.max(extents * factors))[1]),
-    }
+    # Rows are far quicker to gather in their own order.
+    places = order[starts].argsort()
+    points = np.ascontiguousarray(matrix[order[starts[places]]])
+    return {"points": points, "counts": counts[places], "response": values[places]}
