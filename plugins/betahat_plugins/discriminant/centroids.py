@@ -9,14 +9,13 @@ from pydantic import Field
 
 from betahat.numerics.blocks import map_blocks
 from betahat.plugin import Fit, Indices, Matrix, Prediction, Rows, State, Sweep, Training, Vector
+from betahat.plugin.priors import PriorParams, priors_of
 from betahat_plugins.discriminant.classes import (
     Discriminant,
-    PriorParams,
     Spheres,
     by_class,
     check_varying,
     describe,
-    priors_of,
     separation,
     without_each,
 )

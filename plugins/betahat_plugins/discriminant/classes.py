@@ -1,17 +1,14 @@
-"""What the discriminants share: priors, Bayes' rule, and the parts of a report that describe the classes."""
+"""What the discriminants share: Bayes' rule, and the parts of a report that describe the classes."""
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
-from betahat.errors import suggestion
 from betahat.numerics.blocks import EXACT_BATCH_ROWS, row_products
 from betahat.plugin import (
-    ClassParams,
     Estimator,
     Indices,
     Mask,
@@ -25,19 +22,11 @@ from betahat.plugin import (
     listed,
     quoted,
 )
+from betahat.plugin.priors import PriorParams, log_priors
 from betahat_plugins.discriminant.scatter import Scatter
 
 # Up to this squared distance from the origin, scores that are linear about it keep ten decimals.
 _NEAR = 1e6
-
-Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class PriorParams(ClassParams):
-    priors: dict[str, Share] | None = Field(
-        default=None, description="Each class's probability before a row is seen; by default, its share of the rows."
-    )
-
 
 P = TypeVar("P", bound=PriorParams)
 
@@ -45,29 +34,6 @@ P = TypeVar("P", bound=PriorParams)
 class Discriminant(Estimator[P]):
     def response(self, params: P) -> Response:
         return Response.CLASSES
-
-
-def priors_of(training: Training, params: PriorParams, totals: Vector) -> Vector:
-    """`totals` is each class's weight."""
-    if params.priors is None:
-        return np.asarray(totals / totals.sum())
-    for name in params.priors:
-        if name not in training.classes:
-            raise Refusal(
-                "INVALID_PARAMETER",
-                f"`priors` names {quoted(name)}{suggestion(name, training.classes)}; "
-                f"the classes are {listed(training.classes)}",
-            )
-    if missing := [name for name in training.classes if name not in params.priors]:
-        raise Refusal("INVALID_PARAMETER", f"`priors` leaves out {listed(missing)}; give every class one")
-    priors = np.array([params.priors[name] for name in training.classes])
-    if abs(priors.sum() - 1) > 1e-5:
-        raise Refusal("INVALID_PARAMETER", f"`priors` sum to {priors.sum():.6g}, but must sum to 1")
-    return np.asarray(priors / priors.sum())
-
-
-def log_priors(priors: Vector) -> Vector:
-    return np.log(priors, out=np.full(len(priors), -np.inf), where=priors > 0)
 
 
 def posterior(logits: NDArray[Any]) -> NDArray[Any]:

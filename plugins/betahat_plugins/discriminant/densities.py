@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from betahat.numerics.blocks import EXACT_BATCH_ROWS
 from betahat.plugin import Matrix, Vector
-from betahat_plugins.discriminant.classes import log_priors, posterior
+from betahat.plugin.priors import log_priors
+from betahat_plugins.discriminant.classes import posterior
 from betahat_plugins.discriminant.pooled import inverse
 from betahat_plugins.discriminant.scatter import Scatter
 

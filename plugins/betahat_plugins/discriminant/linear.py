@@ -14,17 +14,15 @@ from pydantic import Field
 
 from betahat.numerics.columns import Affine, Moments
 from betahat.plugin import Fit, Indices, Matrix, Prediction, Refusal, Rows, State, Table, Training, Traits, Vector
+from betahat.plugin.priors import PriorParams, Share, priors_of
 from betahat_plugins.discriminant.basis import Basis, learn_basis
 from betahat_plugins.discriminant.classes import (
     Discriminant,
     P,
-    PriorParams,
-    Share,
     Spheres,
     check_varying,
     describe,
     notes_on_faults,
-    priors_of,
     separation,
     without_each,
 )

@@ -10,13 +10,11 @@ from pydantic import Field
 
 from betahat.numerics.blocks import map_blocks
 from betahat.plugin import Fit, Prediction, Refusal, Rows, State, Sweep, Training, Traits, Vector
+from betahat.plugin.priors import PriorParams, Share, priors_of
 from betahat_plugins.discriminant.classes import (
     Discriminant,
-    PriorParams,
-    Share,
     describe,
     notes_on_faults,
-    priors_of,
 )
 from betahat_plugins.discriminant.covariances import Covariances, Shapes
 from betahat_plugins.discriminant.densities import Densities
