@@ -120,6 +120,13 @@ def test_an_error_is_one_line(server, name):
     assert "KEY=VALUE" in result.stderr
 
 
+@pytest.mark.parametrize("words", [["list"], ["revoke", "ana"]])
+def test_a_mistyped_store_is_not_made_and_found_to_have_no_tokens(tmp_path, words):
+    result = CliRunner().invoke(app, ["token", *words, "--store", str(tmp_path / "typo")])
+    assert result.exception.reason == "NO_STORE"
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_the_demo_fits_predicts_and_keeps_serving(tmp_path):
     for _ in range(2):
         command = [BETAHAT, "demo", "--port", "0", "--http-port", "0"]

@@ -32,7 +32,7 @@ def audit(
     address: Address = DEFAULT_ADDRESS,
     as_json: Json = False,
 ) -> None:
-    """List the changes made to the store, oldest first; or export or check them."""
+    """List, export or check the changes made to the store. The oldest come first."""
     if bool(name) + bool(export) + verify > 1:
         raise Refusal("INVALID_OPTION", "give only one of a model's name, --export and --verify")
     if (store and file) or (not verify and (store or file or head is not None)):

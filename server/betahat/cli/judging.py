@@ -28,7 +28,7 @@ def path(
     address: Address = DEFAULT_ADDRESS,
     as_json: Json = False,
 ) -> None:
-    """Fit along a grid of one parameter, and report each model's loss. It stores nothing."""
+    """Report the loss along a grid of one parameter. It stores nothing."""
     with connect(address) as client, progress_bar() as show:
         report = client.path(
             **spec.keywords(client),
@@ -52,7 +52,7 @@ def validate(
     address: Address = DEFAULT_ADDRESS,
     as_json: Json = False,
 ) -> None:
-    """Estimate how well a fit will predict new rows, by repeating all of it. It stores nothing."""
+    """Estimate how well a fit will predict new rows. It repeats all of the fit, and stores nothing."""
     with connect(address) as client, progress_bar() as show:
         report = client.validate(**spec.keywords(client), method=method, resamples=resamples, on_progress=show)
     print_json(report) if as_json else print(report_summary(report, ["validation"]))

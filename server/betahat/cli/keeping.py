@@ -17,7 +17,7 @@ app = typer.Typer()
 
 @app.command()
 def verify(store: Store = str(Settings.store), as_json: Json = False) -> None:
-    """Check a store's digests and audit trail, and replay every version's probe rows. It changes nothing."""
+    """Check a store's digests, probe rows and audit trail. It changes nothing."""
     from betahat.service import verification
 
     findings = list(verification.verify(location_of(store)))
@@ -39,7 +39,7 @@ def backup(
     store: Store = str(Settings.store),
     as_json: Json = False,
 ) -> None:
-    """Copy a store as it is at one moment, even while a server uses it."""
+    """Copy a store as it is at one moment. A server may be using it."""
     from betahat.service.backup import back_up
 
     back_up(location_of(store), target)
@@ -52,7 +52,7 @@ def move_store(
     store: Store = str(Settings.store),
     as_json: Json = False,
 ) -> None:
-    """Verify a store's directory, copy all of it to PostgreSQL, and read it back. Stop its server first."""
+    """Copy a store's directory to PostgreSQL, and check the copy. Stop its server first."""
     from betahat.service.backup import move
 
     old, new = location_of(store), location_of(target)

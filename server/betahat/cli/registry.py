@@ -140,7 +140,7 @@ def import_version(
     address: Address = DEFAULT_ADDRESS,
     as_json: Json = False,
 ) -> None:
-    """Check an exported file, and store it as a model's next version."""
+    """Store an exported file as a model's next version. It is checked first."""
     with connect(address) as client:
         version = client.import_version(name, file, digest=digest, reason=reason)
     print_json(version) if as_json else print(f"imported {version.ref}, digest {version.digest}")

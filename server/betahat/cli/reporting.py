@@ -33,7 +33,7 @@ def report(
     address: Address = DEFAULT_ADDRESS,
     as_json: Json = False,
 ) -> None:
-    """Write a version's model card: one HTML file that needs nothing else, and prints well."""
+    """Write a version's model card. It is one HTML file that needs nothing else, and prints well."""
     from betahat.display import card  # the other commands should not pay for Jinja and SciPy
 
     with connect(address) as client:

@@ -18,7 +18,9 @@ class Specification:
     estimator: Annotated[str, typer.Argument(help="See `betahat estimators`.")]
     file: options.Source
     formula: Annotated[str, typer.Argument(help="Such as 'y ~ age + log(dose)'.")]
-    param: Annotated[list[str] | None, typer.Option("--param", "-p", help="KEY=VALUE; repeat it for more.")] = None
+    param: Annotated[
+        list[str] | None, typer.Option("--param", "-p", help="KEY=VALUE, as JSON or plain text; repeat it for more.")
+    ] = None
     weights: Annotated[str | None, typer.Option(help="The column of prior weights.")] = None
     folds: Annotated[str | None, typer.Option(help="A count, or a column of fold labels.")] = None
     groups: Annotated[str | None, typer.Option(help="A column, such as the patient, whose rows stay together.")] = None

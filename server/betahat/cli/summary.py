@@ -61,7 +61,7 @@ def _heading(version: Version) -> str:
 def _tables(name: str, table: Table) -> Iterator[str]:
     rows = len(next(iter(table.values()), ()))
     columns: dict[str, Any] = {heading: values[:_MOST_ROWS].tolist() for heading, values in table.items()}
-    if name == "validation":
+    if name in ("intervals", "validation"):
         columns = _without_rounding_errors(columns)
     more = f"\n... and {rows - _MOST_ROWS:,} more rows; --json has them all" if rows > _MOST_ROWS else ""
     ratio = next((heading for heading in columns if f"{heading}_lower" in columns), None)

@@ -41,7 +41,7 @@ def create(
     check_name(name, "token")
     for one in model or ():
         check_name(one.removeprefix("@"))
-    with _writing(store) as connection:
+    with _writing(store, may_be_new=True) as connection:
         secret = tokens.create(connection, name, role, model or (), _author(reason))
     print(secret)
     print(f"Keep it safe. A server on {location_of(store)} asks for tokens only with --auth.", file=sys.stderr)
@@ -81,10 +81,14 @@ def list_(store: Store = str(Settings.store), as_json: Json = False) -> None:
 
 
 @contextlib.contextmanager
-def _writing(store: str) -> Iterator["Connection"]:
+def _writing(store: str, may_be_new: bool = False) -> Iterator["Connection"]:
     from betahat.registry.database import Database
 
-    with contextlib.closing(Database.for_changing(location_of(store))) as database, database.writing() as connection:
+    location = location_of(store)
+    if not may_be_new:
+        # Or a mistyped store would be made, and found to have no tokens.
+        Database.for_reading(location).close()
+    with contextlib.closing(Database.for_changing(location)) as database, database.writing() as connection:
         yield connection
 
 
