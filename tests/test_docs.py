@@ -71,7 +71,7 @@ def test_the_commands_run(file, clinic, monkeypatch):
     for line in "".join(snippets(file, "sh")).replace("\\\n", "").splitlines():
         if not (command := COMMAND.match(line)):
             continue
-        words = [stand_ins.get(word, word) for word in shlex.split(command[1], comments=True)]
+        words = [stand_ins.get(word, word) for word in shlex.split(command[1].partition(" > ")[0], comments=True)]
         words += ["--help"] * bool(NEEDS_MORE.search(line))
         result = CliRunner().invoke(app, words, env={"BETAHAT_ADDRESS": server.address})
         if line.endswith("# refused"):
