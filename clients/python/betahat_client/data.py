@@ -93,6 +93,8 @@ def _column(name: str, values: Any) -> Numbers | Texts:
     kind = array.dtype.kind
     if kind == "f" or (kind in "iu" and (not array.size or np.abs(array).max() <= _EXACT_INTEGERS)):
         return np.asarray(array, "<f8")
+    if kind == "U" and array.ndim == 1:
+        return encode_texts(array.tolist())
     if kind == "b":
         return (["false", "true"], array.astype(np.int32)) if array.ndim == 1 else array.astype("<f8")
     return _from_objects(name, list(array) if kind in "mM" else array.tolist())

@@ -145,10 +145,18 @@ class Input:
 
     @classmethod
     def of(cls, message: registry_pb2.Input) -> Self:
-        given = {field.name: value for field, value in message.ListFields()}
-        optional = ("minimum", "maximum", "unit", "plausible_minimum", "plausible_maximum")
-        fields: dict[str, Any] = {name: given.get(name) for name in optional}
-        return cls(message.name, message.width, message.levels[:], axis=message.axis[:], **fields)
+        has = message.HasField
+        return cls(
+            message.name,
+            message.width,
+            message.levels[:],
+            message.minimum if has("minimum") else None,
+            message.maximum if has("maximum") else None,
+            message.axis[:],
+            message.unit or None,
+            message.plausible_minimum if has("plausible_minimum") else None,
+            message.plausible_maximum if has("plausible_maximum") else None,
+        )
 
 
 @dataclass(frozen=True)
