@@ -10,8 +10,12 @@ from scipy.optimize import linprog
 from scipy.spatial.distance import cdist
 from sklearn.svm import SVC, SVR
 
-from betahat_plugins.svm import gram
+from betahat_plugins.svm import gram, tiles
+from betahat_plugins.svm.dual import Bounds
 from betahat_plugins.svm.kernel import Kernel
+from betahat_plugins.svm.machine import Machine
+from betahat_plugins.svm.params import SvmParams
+from betahat_plugins.svm.partners import partners_of
 from betahat_plugins.svm.probability import probabilities
 from conforming import checks
 from support import ROOT, refused
@@ -24,6 +28,12 @@ def simulate(rows, columns, seed=0):
     x = random.normal(size=(rows, columns))
     level = x[:, 0] + np.sin(2 * x[:, -1]) + 0.5 * random.normal(size=rows)
     return {"x": x, "level": level, "event": 1.0 * (level > 0.3), "w": random.choice([0.5, 1, 3], rows)}
+
+
+def by_definition(kernel, left, right):
+    if kernel.radial:
+        return np.exp(-kernel.gamma * cdist(left, right, "sqeuclidean"))
+    return (kernel.gamma * left @ right.T + kernel.coef0) ** kernel.degree
 
 
 @pytest.fixture
@@ -69,7 +79,7 @@ def test_conformance(check):
 
 @pytest.mark.parametrize(
     ("rows", "columns", "kernel", "response"),
-    [(2600, 4, "rbf", "event"), (2100, 6, "rbf", "level"), (40, 300, "linear", "event"), (400, 5, "linear", "level")],
+    [(3300, 4, "rbf", "event"), (2100, 6, "rbf", "level"), (40, 300, "linear", "event"), (400, 5, "linear", "level")],
 )
 def test_each_solver_agrees_with_libsvm_under_weights(fitted, rows, columns, kernel, response):
     data = simulate(rows, columns)
@@ -81,6 +91,31 @@ def test_each_solver_agrees_with_libsvm_under_weights(fitted, rows, columns, ker
     else:
         assert_allclose(found["mean"], peer.predict(data["x"]), atol=1e-3)
     assert version.stats["n_support"] == len(peer.support_)
+
+
+@pytest.mark.parametrize(
+    ("columns", "params"),
+    [
+        (3, {"cost": 30}),
+        (3, {"cost": 1e-40}),  # below single precision's range
+        (2, {"gamma": 2000}),  # by differences
+        (3, {"kernel": "polynomial", "coef0": 1}),
+        (130, {"cost": 10}),  # with a cache
+    ],
+    ids=str,
+)
+def test_a_large_fit_is_optimal_in_double_precision(columns, params):
+    data = simulate(3100 if columns < 100 else 2100, columns)
+    x, target, cost = data["x"], 2 * data["event"] - 1, params.get("cost", 1)
+    kernel = Kernel.of(SvmParams(**params), x)
+    machine = Machine(kernel, x, target, 1e-7)
+    bounds = Bounds(cost * np.minimum(target, 0), cost * np.maximum(target, 0), 0.0)
+    found = machine.solve(bounds, machine.empty)
+    used = np.flatnonzero(found.coefficients)
+    residual = target - by_definition(kernel, x, x[used]) @ found.coefficients[used]
+    assert_allclose(found.residual, residual, atol=1e-9, rtol=0)
+    assert bounds.gap_and_intercept(found.coefficients, residual)[0] <= 1.01e-7
+    assert abs(found.coefficients.sum()) <= 1e-10 * cost
 
 
 @pytest.mark.parametrize("unit", [1, 1e5])
@@ -179,6 +214,19 @@ def test_probabilities_are_calibrated_on_held_out_rows(client, name):
     assert client.predict(version.ref, data)["mean"].max() < 0.85
 
 
+def test_probabilities_are_calibrated_on_held_out_groups(client, name):
+    """The outcome is noise, but a patient's other visits would give it away."""
+    random, patient = np.random.default_rng(6), np.arange(300) % 60
+    x = random.normal(size=(60, 8))[patient] + 0.02 * random.normal(size=(300, 8))
+    data, params = {"x": x, "y": patient % 2, "patient": patient}, {"probability": True, "cost": 10}
+
+    def confidence(**options):
+        version = client.fit(name, "svm", data, "y ~ x", params=params, **options)
+        return np.abs(client.predict(version.ref, {"x": random.normal(size=(200, 8))})["mean"] - 0.5).mean()
+
+    assert confidence(groups="patient") < 0.08 < 0.25 < confidence()
+
+
 def test_coupling_recovers_probabilities_that_the_pairs_agree_on():
     shares = np.random.default_rng(2).dirichlet(np.ones(5), 20)
     firsts, seconds = np.triu_indices(5, 1)
@@ -214,8 +262,8 @@ def test_cost_and_gamma_are_swept_together_and_cost_is_chosen(client, name, tria
 def test_a_full_cache_gives_the_same_products(monkeypatch):
     monkeypatch.setattr(gram, "CACHE_BYTES", 8 * 100 * 40)
     random, kernel = np.random.default_rng(3), Kernel(True, 0.01, 1, 0.0, False)
-    x = random.normal(size=(100, 120))
-    matrix, cached = np.exp(-0.01 * cdist(x, x, "sqeuclidean")), gram.Gram(kernel, kernel.points(x))
+    x = random.normal(size=(100, 130))
+    matrix, cached = by_definition(kernel, x, x), gram.Gram(kernel, kernel.points(x))
     for _ in range(30):
         rows, coefficients = np.sort(random.choice(100, 25, replace=False)), np.zeros(100)
         coefficients[rows] = random.normal(size=25)
@@ -223,11 +271,50 @@ def test_a_full_cache_gives_the_same_products(monkeypatch):
         assert_allclose(cached.subset(rows).whole, matrix[np.ix_(rows, rows)], atol=1e-13)
 
 
-def test_a_large_batch_gets_the_answers_of_small_ones(client, fitted):
-    version, _ = fitted(simulate(600, 3), "level ~ x")
+@pytest.mark.parametrize(("precision", "error"), [(np.float64, 1e-14), (np.float32, 1e-5)])
+@pytest.mark.parametrize(
+    "kernel",
+    [Kernel(True, 0.3, 1, 0.0, False), Kernel(True, 3.0, 1, 0.0, True), Kernel(False, 0.1, 4, 1.0, False)],
+    ids=["products", "differences", "polynomial"],
+)
+def test_kernel_values_are_right_for_any_shape(kernel, precision, error):
+    random = np.random.default_rng(7)
+    for rows, count, columns in [(1, 256, 1), (6, 257, 5), (7, 519, 2), (40, 30, 3)]:
+        left, right, weights = (random.normal(size=size) for size in ((rows, columns), (count, columns), count))
+        partners = partners_of(kernel, kernel.points(right).astype(precision))
+        points, expected = kernel.points(left).astype(precision), by_definition(kernel, left, right)
+        assert_allclose(partners.values(points), expected, atol=error, rtol=error)
+        assert_allclose(
+            partners.sums(points, weights.astype(precision)), expected @ weights, atol=10 * error, rtol=error
+        )
+
+
+def test_the_compiled_kernel_has_one_form_in_double_precision_and_checks_its_widths():
+    kernel = Kernel(True, 1.0, 1, 0.0, False)
+    partners = partners_of(kernel, kernel.points(np.ones((300, 2))))
+    for rows in (1, 50):
+        points = kernel.points(np.ones((2, rows)).T)
+        partners.values(points), partners.sums(points, np.ones(300))
+    assert sum(form[0].dtype.bitwidth == 64 for form in tiles.evaluate.signatures) == 1
+    with pytest.raises(ValueError, match="width"):
+        partners.values(np.ones((1, 3)))
+
+
+@pytest.mark.parametrize("rows", [100, 600])
+def test_a_large_batch_gets_the_answers_of_small_ones(client, fitted, rows):
+    version, _ = fitted(simulate(rows, 3), "level ~ x")
     x = np.random.default_rng(4).normal(size=(400, 3)) * np.logspace(-1, 12, 400)[:, None]
-    alone = [client.predict(version.ref, {"x": rows})["mean"] for rows in np.split(x, 16)]
-    assert_allclose(client.predict(version.ref, {"x": x})["mean"], np.concatenate(alone), atol=1e-11, rtol=0)
+    small = np.concatenate([client.predict(version.ref, {"x": part})["mean"] for part in np.split(x, 16)])
+    assert_array_equal([client.predict(version.ref, {"x": row[None]})["mean"][0] for row in x[:7]], small[:7])
+    assert_allclose(client.predict(version.ref, {"x": x})["mean"], small, atol=1e-13, rtol=0)
+
+
+def test_many_support_vectors_of_several_classes_vote_as_in_libsvm(fitted):
+    data = simulate(500, 4)
+    data["stage"] = np.array(list("abcd"))[np.digitize(data["level"], [-1, 0, 1])]
+    version, found = fitted(data, "stage ~ x", scale=False)
+    assert version.stats["n_support"] > 256
+    assert_array_equal(found["label"], SVC(gamma=0.25, tol=1e-6).fit(data["x"], data["stage"]).predict(data["x"]))
 
 
 @pytest.mark.parametrize(
@@ -247,6 +334,10 @@ def test_refusals(fitted, trial, formula, params, reason, words):
         fitted(trial, formula, **params)
 
 
-def test_probabilities_need_two_rows_of_each_class(fitted):
-    with refused("RARE_CLASS", "`b`", "`probability`"):
-        fitted({"x": [1, 2, 3, 4], "y": ["a", "a", "a", "b"]}, "y ~ x", probability=True)
+@pytest.mark.parametrize(
+    ("classes", "groups", "words"), [("aaaaab", None, "one row"), ("aaabbb", "patient", "one group")]
+)
+def test_probabilities_need_each_class_in_two_folds(client, name, classes, groups, words):
+    data = {"x": [1, 2, 3, 4, 5, 6], "y": list(classes), "patient": [1, 2, 3, 4, 5, 5]}
+    with refused("RARE_CLASS", "`b`", "`probability`", words):
+        client.fit(name, "svm", data, "y ~ x", params={"probability": True}, groups=groups)

@@ -25,7 +25,7 @@ class Bounds(NamedTuple):
     def times(self, factor: float | Mask) -> "Bounds":
         return Bounds(self.low * factor, self.high * factor, self.epsilon)
 
-    def limits(self, coefficients: Vector, residual: Vector) -> tuple[Vector, Vector]:
+    def limits(self, coefficients: Vector, residual: Vector | float) -> tuple[Vector, Vector]:
         """For each row, the least and the greatest intercept that would make its coefficient optimal.
 
         `residual` is target - Kb. The optimality gap is how far these limits are from agreeing.

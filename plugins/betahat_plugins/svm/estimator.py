@@ -113,7 +113,6 @@ def _check(training: Training, params: SvmParams) -> None:
         raise Refusal(
             "INVALID_PARAMETER", f"`class_weights` names {listed(unknown)}; the classes are {listed(classes)}"
         )
-    if classes and (counts := np.bincount(training.response, minlength=len(classes))).min() < 1 + params.probability:
+    if classes and not (counts := np.bincount(training.response, minlength=len(classes))).all():
         rarest = f"the class {quoted(classes[int(counts.argmin())])} of {response}"
-        fault = "has one row, and `probability` needs two" if counts.all() else "is absent from the rows being fitted"
-        raise Refusal("RARE_CLASS", f"{rarest} {fault}; merge it into another class")
+        raise Refusal("RARE_CLASS", f"{rarest} is absent from the rows being fitted; merge it into another class")

@@ -1,22 +1,19 @@
 """Fits a machine for each pair of classes, or one for a regression, along some costs."""
 
 import itertools
-import zlib
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.plugin import Fit, Indices, Report, State, Table, Training, Vector, listed
 from betahat_plugins.svm.dual import Bounds, Solution
+from betahat_plugins.svm.folds import calibration_folds
 from betahat_plugins.svm.kernel import Kernel
 from betahat_plugins.svm.machine import Machine, memory_needed
 from betahat_plugins.svm.params import SvmParams
 from betahat_plugins.svm.probability import fit_sigmoid
 from betahat_plugins.svm.scaling import centres_and_deviations, learn_scaling
-
-_FOLDS = 5
 
 
 class Part(NamedTuple):
@@ -39,6 +36,7 @@ class Fitter:
         self._scaled = self._scaling.of(training.matrix)
         self._kernel = Kernel.of(params, self._scaled)
         self._classes = len(training.classes)
+        self._folds = calibration_folds(training, self._scaled) if params.probability else None
         # A response is always solved in its own standard deviations, so that the tolerance suits any unit.
         self._level, self._unit = 0.0, 1.0
         if not self._classes:
@@ -87,13 +85,17 @@ class Fitter:
             self._unit * coefficients,
             None if slopes is None else self._unit * slopes,
             self._level + self._unit * intercept,
-            self._calibrate(members, machine, bounds, solution) if self._params.probability else None,
+            self._sigmoid(members, machine, bounds, solution),
             gap,
             objective * self._unscaled_unit**2,
         )
 
-    def _calibrate(self, members: Indices, machine: Machine, bounds: Bounds, full: Solution) -> tuple[float, float]:
+    def _sigmoid(
+        self, members: Indices, machine: Machine, bounds: Bounds, full: Solution
+    ) -> tuple[float, float] | None:
         """A row is held out by closing its bounds. Its residual then tells its decision."""
+        if self._folds is None:
+            return None
         folds, decisions = self._folds[members], np.empty(len(members))
         for fold in np.unique(folds):
             held = folds == fold
@@ -102,15 +104,6 @@ class Fitter:
             _, intercept = without.gap_and_intercept(found.coefficients, found.residual)
             decisions[held] = (machine.target - found.residual)[held] + intercept
         return fit_sigmoid(decisions, machine.target > 0, self._training.weights[members])
-
-    @cached_property
-    def _folds(self) -> Indices:
-        """Seeded and stratified. They depend on the order of neither the rows nor the columns."""
-        training = self._training
-        mixture = np.array([zlib.crc32(name.encode(errors="replace")) for name in training.column_names], float)
-        order = np.lexsort([training.weights, np.vecdot(self._scaled, mixture), training.response])
-        order = order[np.random.default_rng(training.seed).permutation(len(order))]
-        return np.argsort(order[np.argsort(training.response[order], kind="stable")]) % _FOLDS
 
     def _fit(self, cost: float, parts: Sequence[Part]) -> Fit:
         training, params = self._training, self._params

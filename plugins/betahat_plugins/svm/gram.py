@@ -1,32 +1,52 @@
 """The kernel matrix of some training rows. It is formed whole only where they are few."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from betahat.numerics.blocks import map_blocks
-from betahat.plugin import Indices, Mask, Matrix, Vector
+from betahat.plugin import Indices, Matrix, Vector
 from betahat_plugins.svm import loops
-from betahat_plugins.svm.kernel import Kernel, partners_of
+from betahat_plugins.svm.kernel import Kernel, Numbers
+from betahat_plugins.svm.partners import partners_of
 
+T = TypeVar("T")
 CACHE_BYTES = 256 << 20
-# Storing a kernel value, or fetching a scattered one, costs about as much as making one from this many columns.
-_STORING, _GATHERING = 6, 100
-_TILE = 192
+# With fewer columns than this, making a kernel value again is about as quick as storing it and fetching it.
+_CACHED_COLUMNS = 128
+# Storing a kernel value costs about as much as making one from this many columns.
+_STORING = 24
+# Single precision holds the product of two numbers of this size, and a sum of many such.
+_SINGLE_RANGE = 1e12
+
+
+def cache_capacity(rows: int, columns: int) -> int:
+    """The rows of the matrix that a cache would hold: none, unless enough to repay it."""
+    capacity = min(CACHE_BYTES // (8 * rows), rows)
+    return capacity if columns >= _CACHED_COLUMNS and capacity * columns >= _STORING * rows else 0
 
 
 class Gram:
-    def __init__(self, kernel: Kernel, points: Matrix) -> None:
-        self.kernel, self.points = kernel, points
-        self._capacity = min(CACHE_BYTES // (8 * len(points)), len(points))
+    """Its values have the precision of its points."""
+
+    def __init__(self, kernel: Kernel, points: Numbers) -> None:
+        self.kernel, self.points, self.is_rough = kernel, points, points.dtype == np.float32
+        self._capacity, self._rows_made = 0 if self.is_rough else cache_capacity(*points.shape), 0
         self._cache: _Cache | None = None
-        self._rows_made = 0
+
+    def rough(self, largest_coefficient: float) -> "Gram | None":
+        """The same in single precision, unless that would be no quicker, or out of its range."""
+        sizes = np.array([largest_coefficient, self.diagonal.max()])
+        if self._capacity or self.kernel.by_differences or not np.all(np.abs(np.log(sizes)) < np.log(_SINGLE_RANGE)):
+            return None
+        return Gram(self.kernel, self.points.astype(np.float32))
 
     def subset(self, rows: Indices) -> "Gram":
-        part, (count, width) = Gram(self.kernel, self.points[rows]), self.points.shape
-        cache = self._cache
-        if cache and width >= _GATHERING and cache.lacks(rows) * count < len(rows) ** 2 <= self._capacity**2:
-            part.whole = cache.values[np.ix_(self._cached(cache, rows), rows)]
+        part, cache = Gram(self.kernel, self.points[rows]), self._cache
+        if cache and cache.lacks(rows) * len(self.points) < len(rows) ** 2 <= self._capacity**2:
+            part.whole = cache.values[np.ix_(cache.slots(rows), rows)]
         return part
 
     def release(self) -> None:
@@ -35,82 +55,64 @@ class Gram:
 
     @cached_property
     def diagonal(self) -> Vector:
-        return self.kernel.diagonal(self.points)
+        return self.kernel.diagonal(self.points).astype(float, copy=False)
 
     @cached_property
-    def whole(self) -> Matrix:
-        everything = np.arange(len(self.points))
-        matrix = np.empty((len(everything), len(everything)))
-        self._fill(matrix, everything, everything)
-        matrix[everything, everything] = self.diagonal
+    def whole(self) -> Numbers:
+        count, partners = len(self.points), partners_of(self.kernel, self.points)
+        matrix = np.empty((count, count), self.points.dtype)
+        _in_blocks(lambda run: partners.fill(self.points[run], matrix[run]), count, count)
+        np.fill_diagonal(matrix, self.diagonal)
         return matrix
 
     def times(self, coefficients: Vector, wanted: Indices) -> Vector:
         """Some entries of Kb, from the rows of K where b is not zero."""
-        if "whole" in vars(self):
-            return (self.whole @ coefficients)[wanted]
         used = np.flatnonzero(coefficients)
-        weights, (rows, width) = coefficients[used], self.points.shape
+        if not len(used):
+            return np.zeros(len(wanted))
+        if "whole" in vars(self):
+            return np.asarray(self.whole @ coefficients)[wanted]
+        weights, (rows, width) = coefficients[used].astype(self.points.dtype), self.points.shape
         self._rows_made += len(used)
-        # A cache repays its cost only where rows come up again, and enough of them fit in it.
-        if min(self._capacity, self._rows_made / 4) * width >= _STORING * rows and len(used) <= self._capacity:
-            cache = self._cache = self._cache or _Cache(self._capacity, rows)
-            slots = self._cached(cache, used)
+        # A cache repays its cost only where rows come up again.
+        if self._rows_made * width >= 4 * _STORING * rows and len(used) <= self._capacity:
+            cache = self._cache = self._cache or _Cache(self.kernel, self.points, self._capacity)
+            slots = cache.slots(used)
             blocks = map_blocks(lambda run: loops.combine(cache.values, slots, weights, run.start, run.stop), rows, 64)
             return np.concatenate(blocks)[wanted]
-        partners = partners_of(self.points[used])
-
-        def product(run: slice) -> Vector:
-            points, total = self.points[wanted[run]], np.zeros(run.stop - run.start)
-            for tile in _tiles(len(used)):
-                total += weights[tile] @ self._values(partners[tile], points)
-            return total
-
-        return np.concatenate(map_blocks(product, len(wanted), len(used), _TILE))
-
-    def _cached(self, cache: "_Cache", rows: Indices) -> Indices:
-        slots, missing = cache.admit(rows)
-        self._fill(cache.values, slots[missing], rows[missing])
-        return slots
-
-    def _fill(self, target: Matrix, places: Indices, rows: Indices) -> None:
-        partners = partners_of(self.points[rows])
-
-        def fill(run: slice) -> None:
-            for tile in _tiles(len(rows)):
-                target[places[tile], run] = self._values(partners[tile], self.points[run])
-
-        map_blocks(fill, len(self.points), len(rows), min(4 * _TILE, len(self.points) // 8 + 1))
-
-    def _values(self, points: Matrix, partners: Matrix) -> Matrix:
-        if not self.kernel.radial:
-            return self.kernel.values(points, partners)
-        values = self.kernel.products(points, partners)
-        loops.exponentiate(values.reshape(-1))
-        return values
+        partners, points = partners_of(self.kernel, self.points[used], rows), self.points
+        return np.concatenate(
+            _in_blocks(lambda run: partners.sums(points.take(wanted[run], 0), weights), len(wanted), len(used))
+        )
 
 
-def _tiles(count: int) -> list[slice]:
-    """Runs of about equal length, short enough that their kernel values stay in the processor's cache."""
-    step = -(-count // max(count // _TILE, 1))
-    return [slice(start, start + step) for start in range(0, count, max(step, 1))]
+def _in_blocks(function: Callable[[slice], T], rows: int, partners: int) -> list[T]:
+    """Few and long, since each costs a thread a turn at the interpreter's lock."""
+    return map_blocks(function, rows, partners, min(-(-rows // 4), 1024))
 
 
 class _Cache:
     """Rows of a kernel matrix."""
 
-    def __init__(self, capacity: int, rows: int) -> None:
-        self.values = np.empty((capacity, rows))
+    def __init__(self, kernel: Kernel, points: Matrix, capacity: int) -> None:
+        rows = len(points)
+        self.values, self._points, self._partners = np.empty((capacity, rows)), points, partners_of(kernel, points)
         self._slot_of, self._last_used = np.full(rows, -1), np.zeros(capacity, int)
 
     def lacks(self, rows: Indices) -> int:
         return int(np.count_nonzero(self._slot_of[rows] < 0))
 
-    def admit(self, rows: Indices) -> tuple[Indices, Mask]:
-        """Each row's slot, and whether it has yet to be filled. Those least recently used make room."""
+    def slots(self, rows: Indices) -> Indices:
+        """Where these rows are in `values`, once those that it lacks have replaced the least recently used."""
         now, missing = self._last_used.max() + 1, self._slot_of[rows] < 0
         self._last_used[self._slot_of[rows[~missing]]] = now
         freed = np.argsort(self._last_used, kind="stable")[: np.count_nonzero(missing)]
         self._slot_of[np.isin(self._slot_of, freed)] = -1
         self._slot_of[rows[missing]], self._last_used[freed] = freed, now
-        return self._slot_of[rows], missing
+        points = self._points[rows[missing]]
+
+        def fill(run: slice) -> None:
+            self.values[freed[run]] = self._partners.values(points[run])
+
+        map_blocks(fill, len(points), len(self._points), 64)
+        return self._slot_of[rows]

@@ -1,38 +1,15 @@
 """The compiled loops. Only fits import this module. Each is written so that the compiler can vectorise it."""
 
-import math
-
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
 from betahat.plugin import Indices, Matrix, Vector
 
-# Adding it rounds a number to a whole one, which is then the last bits of the sum.
-_ROUNDER = 1.5 * 2.0**52
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
 # A row's position fits in the last bits of a number, so that finding the largest also tells where it is.
 _POSITION = (1 << 12) - 1
 _SIGNLESS = (1 << 63) - 1
 _LEAST_CURVATURE = 1e-100
-
-
-@njit(cache=True, nogil=True, fastmath={"contract"})
-def exponentiate(values: Vector) -> None:
-    """In place, for values up to 0. The C library's `exp` takes one number at a time."""
-    c = _TAYLOR
-    for i in range(len(values)):
-        x = max(values[i], -200.0)  # any less could lead to subnormal numbers, which are slow
-        shifted = x * (1 / math.log(2)) + _ROUNDER
-        twos = shifted - _ROUNDER
-        rest = x - twos * math.log(2)
-        square = rest * rest
-        fourth = square * square
-        first = (1 + rest) + square * (c[2] + c[3] * rest)
-        second = (c[4] + c[5] * rest) + square * (c[6] + c[7] * rest)
-        third = (c[8] + c[9] * rest) + square * (c[10] + c[11] * rest)
-        total = first + fourth * (second + fourth * (third + fourth * c[12]))
-        values[i] = total * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
 
 
 @njit(cache=True, nogil=True, fastmath={"contract"})

@@ -7,7 +7,7 @@ import numpy as np
 from betahat.plugin import Matrix, Vector
 from betahat_plugins.svm import working_sets
 from betahat_plugins.svm.dual import Bounds, Solution, balanced, not_converged
-from betahat_plugins.svm.gram import CACHE_BYTES, Gram
+from betahat_plugins.svm.gram import Gram, cache_capacity
 from betahat_plugins.svm.kernel import Kernel
 from betahat_plugins.svm.newton import Newton
 
@@ -17,8 +17,8 @@ _TIGHT, _LOOSE = 1e-8, 1e-4
 def memory_needed(kernel: Kernel, rows: int, columns: int) -> int:
     """The rows are copied for each subset, and a whole matrix for its factor."""
     whole = 0 if _is_tall_and_linear(kernel, rows, columns) else 40 * min(rows, working_sets.WHOLE_ROWS) ** 2
-    caches = min(CACHE_BYTES, 8 * rows**2) if whole and rows > working_sets.WHOLE_ROWS else 0
-    return 8 * rows * (4 * columns + 20) + whole + caches
+    caches = 8 * rows * cache_capacity(rows, columns + 2) if whole and rows > working_sets.WHOLE_ROWS else 0
+    return 8 * rows * (5 * columns + 30) + whole + caches
 
 
 def _is_tall_and_linear(kernel: Kernel, rows: int, columns: int) -> bool:
@@ -43,7 +43,13 @@ class Machine:
                 return found
             raise not_converged()
         coefficients = balanced(coefficients)
-        residual = start.residual - solver.times(coefficients - start.coefficients, np.arange(len(target)))
+
+        def residual_by(gram: Gram) -> Vector:
+            return start.residual - gram.times(coefficients - start.coefficients, np.arange(len(target)))
+
+        if len(target) > working_sets.WHOLE_ROWS and (rough := solver.rough((bounds.high - bounds.low).max())):
+            working_sets.approach(rough, bounds, coefficients, residual_by(rough), self._tolerance)
+        residual = residual_by(solver)
         working_sets.solve(solver, bounds, coefficients, residual, self._tolerance)
         return Solution(coefficients, residual, float(coefficients @ (target - residual)))
 

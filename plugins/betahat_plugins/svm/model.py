@@ -9,11 +9,12 @@ import numpy as np
 
 from betahat.numerics.blocks import map_blocks, row_products
 from betahat.plugin import Contributions, Indices, Matrix, State
-from betahat_plugins.svm.kernel import Kernel, partners_of
+from betahat_plugins.svm.kernel import Kernel
+from betahat_plugins.svm.partners import partners_of
 from betahat_plugins.svm.probability import probabilities
 from betahat_plugins.svm.scaling import Scaling
 
-_BLOCK_ROWS = 32
+_BLOCK_ROWS = 64
 
 
 class Model:
@@ -28,9 +29,9 @@ class Model:
         self._width = len(state["centre"]) + self._classes**2
         self._firsts, self._seconds = np.triu_indices(self._classes, 1)
         if self._slopes is None:
-            self._kernel, self._coefficients = Kernel(**state["kernel"]), state["coefficients"]
-            self._partners = np.asfortranarray(partners_of(self._kernel.points(state["support"])))
-            self._width += len(self._partners)
+            self._kernel, self._coefficients = Kernel(**state["kernel"]), np.array(state["coefficients"], float)
+            self._partners = partners_of(self._kernel, self._kernel.points(state["support"]))
+            self._width += len(self._coefficients)
             edges = itertools.pairwise(itertools.accumulate(state["counts"], initial=0))
             self._groups = [(slice(*run), self._pairs_with(code)) for code, run in enumerate(edges)]
 
@@ -70,12 +71,12 @@ class Model:
     def _sums(self, scaled: Matrix) -> Matrix:
         if self._slopes is not None:
             return row_products(scaled, self._slopes)
-        values = self._kernel.values(self._kernel.points(scaled), self._partners)
+        points = self._kernel.points(scaled)
         if self._classes <= 2:
-            return np.asarray(values @ self._coefficients)
-        sums = np.zeros((len(scaled), len(self._intercepts)))
+            return self._partners.sums(points, self._coefficients[:, 0])[:, None]
+        values, sums = self._partners.values(points), np.zeros((len(scaled), len(self._intercepts)))
         for run, pairs in self._groups:
-            sums[:, pairs] += values[:, run] @ self._coefficients[run]
+            sums[:, pairs] += row_products(values[:, run], self._coefficients[run])
         return sums
 
     def _votes(self, decisions: Matrix) -> Matrix:

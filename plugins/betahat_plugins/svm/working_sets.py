@@ -1,22 +1,29 @@
 """Solves the dual for any kernel, by solving it on ever smaller sets of rows with the others held."""
 
+import contextlib
+
 import numpy as np
 from scipy import linalg
 
 from betahat.numerics.arrays import EPSILON
-from betahat.plugin import Indices, Matrix, Vector
+from betahat.plugin import Mask, Matrix, Refusal, Vector
 from betahat_plugins.svm import loops
 from betahat_plugins.svm.dual import Bounds, not_converged
 from betahat_plugins.svm.gram import Gram
 from betahat_plugins.svm.newton import Newton
 
-# Up to this many rows, the kernel matrix is formed whole.
-WHOLE_ROWS = 2_000
+# Up to this many rows, the kernel matrix is formed whole: in double precision, and in single.
+WHOLE_ROWS, _ROUGH_WHOLE_ROWS = 2_000, 3_000
 _WORKING_ROWS = 1_024
-# Once no more than this share of the rows is unsettled, they are solved on their own.
-_SHRINKING = 0.6
+# Once no more than this share of the rows is unsettled, they are solved on their own. Each time copies the
+# points, and ends any cache.
+_SHRINKING, _ROUGH_SHRINKING = 0.6, 0.8
 # The share of the gap that may be left on a working set, and on all the rows that are not yet settled.
-_WORKING_SHARE, _UNSETTLED_SHARE = 0.2, 0.01
+_WORKING_SHARE, _UNSETTLED_SHARE = 0.1, 0.01
+# A working set moves this many times as far as it would alone, since the other rows will then follow it.
+_OVERSHOOT = 1.25
+# The share of the tolerance that single precision aims at, which leaves the rest for its errors.
+_ROUGH_SHARE = 0.8
 # LIBSVM's default tolerance. A fit that rounding keeps from even this is refused.
 _WORST_GAP = 1e-3
 _NEWTON_ATTEMPTS = 5
@@ -31,46 +38,56 @@ def solve(gram: Gram, bounds: Bounds, coefficients: Vector, residual: Vector, to
         raise not_converged()
 
 
+def approach(rough: Gram, bounds: Bounds, coefficients: Vector, residual: Vector, tolerance: float) -> None:
+    """Goes as far as single precision can. The residual that it leaves is not to be trusted."""
+    with contextlib.suppress(Refusal):
+        _descend(rough, bounds, coefficients, residual, _ROUGH_SHARE * tolerance)
+
+
 def _rounding(gram: Gram, coefficients: Vector) -> float:
     """About the error in Kb, under which a gap means nothing."""
-    return float(4 * EPSILON * np.sqrt(gram.diagonal.max()) * np.sqrt(gram.diagonal @ coefficients**2))
+    unit = float(np.finfo(gram.points.dtype).eps)
+    return float(4 * unit * np.sqrt(gram.diagonal.max()) * np.sqrt(gram.diagonal @ coefficients**2))
 
 
 def _descend(gram: Gram, bounds: Bounds, coefficients: Vector, residual: Vector, tolerance: float) -> None:
     count = len(residual)
-    if count <= WHOLE_ROWS:
+    if count <= (_ROUGH_WHOLE_ROWS if gram.is_rough else WHOLE_ROWS):
         _descend_whole(gram, bounds, coefficients, residual, tolerance)
         return
-    random = np.random.default_rng(0)
+    random, offsets = np.random.default_rng(0), np.array(bounds.limits(coefficients, 0.0))
     for _ in range(count):
-        least, greatest = bounds.limits(coefficients, residual)
-        gap = least.max() - greatest.min()
-        if gap <= max(tolerance, _rounding(gram, coefficients)):
+        least, greatest = offsets + residual
+        lower, upper = least.max(), greatest.min()
+        if lower - upper <= max(tolerance, _rounding(gram, coefficients)):
             return
         # No other row can now be one of a pair that gains.
-        unsettled = np.flatnonzero((least >= greatest.min()) | (greatest <= least.max()))
-        if len(unsettled) <= _SHRINKING * count:
-            rows, share = unsettled, _UNSETTLED_SHARE
+        chosen = (least >= upper) | (greatest <= lower)
+        if np.count_nonzero(chosen) <= (_ROUGH_SHRINKING if gram.is_rough else _SHRINKING) * count:
+            aim, overshoot = max(0.9 * tolerance, _UNSETTLED_SHARE * (lower - upper)), 1.0
             gram.release()
         else:
-            rows, share = _working_set(least, greatest, random), _WORKING_SHARE
-        moved, left = coefficients[rows], residual[rows]
-        _descend(gram.subset(rows), bounds.take(rows), moved, left, max(0.9 * tolerance, share * gap))
-        change, others = np.zeros(count), np.delete(np.arange(count), rows)
+            chosen = _working_set(least, greatest, random)
+            aim, overshoot = _WORKING_SHARE * (lower - upper), _OVERSHOOT
+        rows, others, change = np.flatnonzero(chosen), np.flatnonzero(~chosen), np.zeros(count)
+        box, moved, left = bounds.take(rows), coefficients[rows], overshoot * residual[rows]
+        _descend(gram.subset(rows), box._replace(epsilon=overshoot * box.epsilon), moved, left, overshoot * aim)
+        residual[rows] = left - (overshoot - 1) * residual[rows]
         change[rows] = moved - coefficients[rows]
-        coefficients[rows], residual[rows] = moved, left
+        coefficients[rows], offsets[:, rows] = moved, box.limits(moved, 0.0)
         residual[others] -= gram.times(change, others)
     raise not_converged()
 
 
-def _working_set(least: Vector, greatest: Vector, random: np.random.Generator) -> Indices:
+def _working_set(least: Vector, greatest: Vector, random: np.random.Generator) -> Mask:
     """The worst pair, and rows drawn by how much they want to rise or fall. The worst alone lie close together."""
-    free = least == greatest
-    middle = np.median(least[free]) if free.any() else (least.max() + greatest.min()) / 2
-    luck, side = random.exponential(size=len(least)), _WORKING_ROWS // 2
-    keys = (np.where(urge > 0, -urge / luck, -urge) for urge in (least - middle, middle - greatest))
-    drawn = [np.argpartition(one, side)[:side] for one in keys]
-    return np.unique(np.concatenate([[least.argmax(), greatest.argmin()], *drawn]))
+    free, rising, falling = least.compress(least == greatest), least.argmax(), greatest.argmin()
+    middle = free.mean() if len(free) else (least[rising] + greatest[falling]) / 2
+    luck, side, chosen = random.standard_exponential(len(least)), _WORKING_ROWS // 2, np.zeros(len(least), bool)
+    for content in (middle - least, greatest - middle):
+        chosen[np.argpartition(content / luck, side)[:side]] = True
+    chosen[rising] = chosen[falling] = True
+    return chosen
 
 
 def _descend_whole(gram: Gram, bounds: Bounds, coefficients: Vector, residual: Vector, tolerance: float) -> None:
@@ -78,12 +95,14 @@ def _descend_whole(gram: Gram, bounds: Bounds, coefficients: Vector, residual: V
     matrix, count = gram.whole, len(residual)
 
     def pairs_converge(steps: int) -> bool:
-        limits = bounds.limits(coefficients, np.zeros(count))
+        limits = bounds.limits(coefficients, 0.0)
         reachable = max(tolerance, _rounding(gram, coefficients))
         return loops.move_pairs(matrix, *bounds, coefficients, *limits, residual, reachable, steps)
 
     if pairs_converge(30 * count):
         return
+    if gram.is_rough:
+        raise not_converged()
     features = _root(matrix)
     rank = features.shape[1]
     if pairs_converge(rank**2):
