@@ -8,13 +8,13 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from betahat.api.inference import rest
-from betahat.api.inference.tensors import frame_of
-from betahat.api.jsonform import text
+from betahat.api.jsonform import long_arrays, text
 from betahat.api.jsonform.reading import read_requests
 from betahat.api.tables import to_frame
 from betahat.design.frame import Frame
@@ -72,14 +72,28 @@ def table(content: bytes) -> None:
 def tensors(content: bytes) -> None:
     """JSON, and after a line break the binary data."""
     head, _, binary = content.partition(b"\n")
-    _, _, inputs, described = rest._read("m", head)
-    _predict(frame_of(described, rest._columns(described, inputs, memoryview(binary))))
+    _predict(_read_both_ways(head, lambda body: rest._read("m", memoryview(binary), body)[2]))
 
 
 def json_request(content: bytes) -> None:
-    if isinstance(body := text.load(content), dict):
-        kind = PathRequest if "grids" in body else FitRequest if "formula" in body else PredictRequest
-        _predict(to_frame(read_requests(kind, body)[0].rows)[0])
+    def read(body: object) -> Frame:
+        fields = body if isinstance(body, dict) else {}
+        kind = PathRequest if "grids" in fields else FitRequest if "formula" in fields else PredictRequest
+        return to_frame(read_requests(kind, fields)[0].rows)[0]
+
+    _predict(_read_both_ways(content, read))
+
+
+def _read_both_ways(content: bytes, read: Callable[[object], Frame]) -> Frame:
+    """In runs, here made tiny, and in one piece. What the first accepts, the second must read alike."""
+    with mock.patch.multiple(long_arrays, _LONG_BYTES=4, _RUN_BYTES=8):
+        frame = long_arrays.read_body(content, read)
+    try:
+        plain = read(text.load(content))
+    except Refusal as refusal:
+        raise AssertionError("only reading in runs accepts this") from refusal
+    np.testing.assert_equal(frame._asdict(), plain._asdict())
+    return frame
 
 
 def version_file(content: bytes) -> None:
@@ -130,6 +144,7 @@ TARGETS = {
         [
             _json(inputs=[_input("m", "INT8", [1, 7], data=[_ROW["m"]]), _input("f", "BOOL", [1], data=[True])]),
             _json(inputs=[_input("a", "FP32", [1], data=[2.5])], outputs=[{"name": "mean"}], parameters={"level": "1"}),
+            _json(inputs=[_input("m", "FP64", [2, 7], data=[_ROW["m"]] * 2), _input("a", "FP64", [2], data=[1, 2.5])]),
             _json(inputs=[_raw("a", "FP64", [1]), _raw("f", "BYTES", [1])]) + b"\n12345678\4\0\0\0pqrs",
         ],
     ),
@@ -137,6 +152,8 @@ TARGETS = {
         json_request,
         [
             _json(rows=[_ROW, {"a": None}], interval="prediction", level=0.9, units={"a": "mg"}),
+            _json(rows=[_ROW] * 3),
+            _json(rows={"a": [1.25, 2.5, 3.75], "m": [_ROW["m"]] * 3}),
             _json(rows={"a": [1, 2], "f": [True, "q"]}, formula="y ~ a", params={"k": [1, {"a": 2}]}, seed=1),
             _json(rows=[_ROW], grids=[{"parameter": "k", "values": [1e9]}], validation={"fold_count": 3}),
         ],

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import math
 import re
 import socket
 import zlib
@@ -15,11 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from betahat.api.http.routes import ROUTES
-from betahat.api.jsonform import text
-from betahat.api.jsonform.tables import read_table, write_table
-from betahat_wire import table as codec
 from betahat_wire.v1 import prediction_pb2, registry_pb2, training_pb2
-from betahat_wire.v1.table_pb2 import Table
 from support import LINE, ROOT, wait_until
 from web import Web
 
@@ -155,6 +150,7 @@ def test_long_record_numbers_stay_apart(web, name):
         ({"rows": [{"nir": [1, 2]}, {"nir": [1]}]}, "INVALID_TABLE", "as long as"),
         ({"rows": [{"nir": [1, "2"]}]}, "INVALID_TABLE", "only numbers"),
         ({"rows": [{"nir": [1, 2**53 + 1]}]}, "INVALID_TABLE", "2^53"),
+        pytest.param({"rows": [{"nir": [0] * 200_001}]}, "INVALID_TABLE", "200,001", id="wide"),
         ({"rows": [{f"x{row}": 1} for row in range(4000)]}, "LIMIT_EXCEEDED", "16,000,000"),
         ({"rows": {"nir": [[0] * 4000] + [None] * 3999}}, "LIMIT_EXCEEDED", "16,000,000"),
         ('{"rows": {"age": 1e999, "dose": 1, "site": "east"}}', "INFINITE_VALUE", "`age`"),
@@ -196,16 +192,16 @@ def test_any_json_is_answered_or_refused_plainly(web, field, value):
     assert web.send("POST", PREDICT, {"rows": ROW, field: value}).status in (200, 400)
 
 
-@given(st.lists(st.tuples(st.floats(), st.none() | st.text(max_size=3), st.floats(), st.floats()), min_size=1))
-def test_any_table_survives_json(rows):
-    x, label, *block = zip(*rows, strict=True)
-    table = Table()
-    codec.write_packed(table, {"x": np.array(x), "t": codec.encode_texts(["a", *label[1:]]), "b": np.array(block).T})
-    for as_columns in (False, True):
-        back = Table()
-        codec.write_packed(back, read_table(text.load(text.dump(write_table([table], as_columns)))))
-        np.testing.assert_equal(*({k: v.tolist() for k, v in codec.to_mapping(t).items()} for t in (back, table)))
-    assert json.loads(text.dump(text.numbers(np.array([-math.inf, math.nan])))) == [-math.inf, None]
+def test_many_rows_get_the_bits_that_grpc_gives(web, client):
+    random, count = np.random.default_rng(0), 6000
+    columns = {"age": random.integers(30, 70, count), "dose": random.uniform(0, 4, count), "site": ["east"] * count}
+    expected = {name: values.tolist() for name, values in client.predict("json", columns).items()}
+    columns = {name: np.asarray(values).tolist() for name, values in columns.items()}
+    for rows in (columns, [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]):
+        answer = web("POST", PREDICT, {"rows": rows})
+        assert list(answer) == list(prediction_pb2.PredictResponse.DESCRIPTOR.fields_by_name)
+        assert {name: [row[name] for row in answer["predictions"]] for name in expected} == expected
+        assert web("POST", PREDICT, {"rows": rows, "tables": "columns"})["predictions"] == expected
 
 
 def test_bodies_are_bounded_before_and_after_decompression(web):

@@ -107,7 +107,7 @@ async def serve(
     pages = console.endpoints(by_name, door, service, drawer)
     endpoints = [
         *inference_rest.endpoints(by_name, answerer),
-        *routes.endpoints(by_name),
+        *routes.endpoints(by_name, answerer),
         *(map(team.with_traffic, pages) if team else pages),
         *own_pages(door, team.pool.metrics if team else own_metrics, by_name),
     ]

@@ -1,19 +1,31 @@
-"""The JSON API: each route runs one gRPC method."""
+"""The JSON API: each route runs one gRPC method. A prediction, like gRPC's own, takes a shorter way."""
 
 import functools
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.message import Message
 
-from betahat.api.answering import SMALL_BYTES
+from betahat.api.answering import SMALL_BYTES, Answerer
 from betahat.api.calls import Operation
 from betahat.api.http.exchange import Endpoint, Exchange, Reply, aside
 from betahat.api.jsonform import text
 from betahat.api.jsonform.fields import request_fields
-from betahat.api.jsonform.reading import find_field, from_text, read_requests
+from betahat.api.jsonform.long_arrays import read_body
+from betahat.api.jsonform.reading import find_field, from_text, is_wire_table, read_requests
+from betahat.api.jsonform.spelling import write_table
+from betahat.api.jsonform.tables import read_table
 from betahat.api.jsonform.writing import write_message
+from betahat.api.moulds import Asked
+from betahat.api.prediction import asked_by, check_fits_json
+from betahat.api.tables import to_frame
+from betahat.design.frame import Frame
 from betahat.errors import Refusal, quoted
+from betahat.modeling.prediction import Answers
+from betahat.service.serving import Served
+from betahat_wire.v1.prediction_pb2 import PredictRequest
+
+T = TypeVar("T")
 
 
 class Route(NamedTuple):
@@ -59,14 +71,38 @@ ROUTES = (
 TABLES, TABLE_FORMS = "tables", ("rows", "columns")
 
 
-def endpoints(operations: Mapping[str, Operation]) -> Iterator[Endpoint]:
+def endpoints(operations: Mapping[str, Operation], answerer: Answerer) -> Iterator[Endpoint]:
+    predict = functools.partial(_predict, answerer)
     for verb, path, name, _ in ROUTES:
-        yield Endpoint(verb, path, name, functools.partial(_handle, operations[name]))
+        yield Endpoint(verb, path, name, predict if name == "Predict" else functools.partial(_handle, operations[name]))
+
+
+async def _predict(answerer: Answerer, exchange: Exchange) -> Reply:
+    answerer.door.admit("Predict", exchange.path_values["model"].partition("@")[0], exchange)
+    (asked, frame), as_columns = await _read(exchange, PredictRequest, _read_question)
+    served, answers = await answerer.answer_alone(asked, frame)
+    check_fits_json(answers)
+    return await aside(
+        8 * answers.rows * len(answers.numbers) < SMALL_BYTES, _write_answers, served, answers, as_columns
+    )
+
+
+def _read_question(kind: type[PredictRequest], body: dict[str, Any]) -> tuple[Asked, Frame]:
+    rows = None if is_wire_table(body.get("rows")) else body.pop("rows", None)
+    (request,) = read_requests(kind, body)
+    frame = to_frame(request.rows)[0] if rows is None else read_table(rows)
+    return asked_by(request), frame
+
+
+def _write_answers(served: Served, answers: Answers, as_columns: bool) -> Reply:
+    predictions = write_table(answers.columns(), as_columns)
+    return Reply(
+        text.dump({"ref": served.ref, "digest": served.digest, "event": served.event, "predictions": predictions})
+    )
 
 
 async def _handle(operation: Operation, exchange: Exchange) -> Reply:
-    content = await exchange.body()
-    requests, as_columns = await aside(len(content) < SMALL_BYTES, _read, operation.request_kind, exchange, content)
+    requests, as_columns = await _read(exchange, operation.request_kind, read_requests)
     running = operation.responses(requests, exchange)
     parts = await (exchange.while_connected(running) if operation.method.server_streaming else running)
     return await aside(sum(part.ByteSize() for part in parts) < SMALL_BYTES, _write, parts, as_columns)
@@ -76,9 +112,21 @@ def _write(parts: list[Message], as_columns: bool) -> Reply:
     return Reply(text.dump(write_message(_merged(parts), as_columns)))
 
 
-def _read(kind: type[Message], exchange: Exchange, content: bytes) -> tuple[list[Message], bool]:
+async def _read(exchange: Exchange, kind: type[Message], read: Callable[[Any, dict[str, Any]], T]) -> tuple[T, bool]:
+    """What `read` makes of the request's fields, and whether the reply's tables are wanted as columns."""
+
+    def read_fields(body: Any) -> tuple[T, bool]:
+        fields = _all_fields(kind, exchange, body)
+        if (form := fields.pop(TABLES, "rows")) not in TABLE_FORMS:
+            raise Refusal("INVALID_FIELD", f"`{TABLES}` must be `rows` or `columns`")
+        return read(kind, fields), form == "columns"
+
+    content = await exchange.body()
+    return await aside(len(content) < SMALL_BYTES, read_body, content or b"{}", read_fields)
+
+
+def _all_fields(kind: type[Message], exchange: Exchange, body: Any) -> dict[str, Any]:
     """A field may come in the path, the query or the body."""
-    body = text.load(content) if content else {}
     if not isinstance(body, dict):
         raise Refusal("INVALID_JSON", f"the body must be an object, not {text.kind_of(body)}; a table goes in `rows`")
     fields = request_fields(kind.DESCRIPTOR)
@@ -86,9 +134,7 @@ def _read(kind: type[Message], exchange: Exchange, content: bytes) -> tuple[list
         value = word if key == TABLES else from_text(find_field(fields, key), word)
         if body.setdefault(key, value) != value:
             raise Refusal("INVALID_FIELD", f"{quoted(key)} is given twice, with different values")
-    if (form := body.pop(TABLES, "rows")) not in TABLE_FORMS:
-        raise Refusal("INVALID_FIELD", f"`{TABLES}` must be `rows` or `columns`")
-    return read_requests(kind, body), form == "columns"
+    return body
 
 
 def _merged(parts: list[Any]) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from betahat.api.answering import DEFAULTS
-from betahat.api.inference.tensors import Column
+from betahat.api.columns import Column
 from betahat.api.jsonform.fields import request_fields
 from betahat.api.jsonform.reading import find_field, from_text, read_requests
 from betahat.api.moulds import Asked

@@ -1,24 +1,27 @@
 """The protocol over HTTP, with its extension for binary data."""
 
+import asyncio
 import functools
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from betahat import limits
 from betahat.api.answering import FEW_ROWS, SMALL_BYTES, Answerer
 from betahat.api.calls import Operation
+from betahat.api.columns import Column
 from betahat.api.http.exchange import Endpoint, Exchange, Reply, aside
 from betahat.api.inference import requests
-from betahat.api.inference.tensors import Column, Tensor, are_quick_to_read, datatype_of, frame_of, to_raw
+from betahat.api.inference.tensors import Tensor, are_quick_to_read, datatype_of, frame_of, to_raw
 from betahat.api.jsonform import text
-from betahat.api.jsonform.tables import write_array
+from betahat.api.jsonform.long_arrays import LongArray, read_body
+from betahat.api.jsonform.numbers import cells, long_numbers
+from betahat.api.jsonform.spelling import write_column
 from betahat.api.jsonform.writing import write_message
 from betahat.api.moulds import Asked
 from betahat.api.prediction import check_fits_json
+from betahat.design.frame import Frame
 from betahat.errors import Refusal, listed, quoted
 from betahat.modeling.prediction import Answers
-from betahat.numerics.arrays import Codes
 from betahat.service.serving import Served
 
 T = TypeVar("T")
@@ -67,17 +70,25 @@ async def _infer(answerer: Answerer, exchange: Exchange) -> Reply:
     length = exchange.headers.get(_JSON_LENGTH, str(len(content)))
     if not (length.isascii() and length.isdigit() and len(length) < 10 and int(length) <= len(content)):
         raise _invalid("Inference-Header-Content-Length must be the length of the JSON that starts the body")
-    has_little_json, binary = int(length) < SMALL_BYTES, memoryview(content)[int(length) :]
-    asked, form, inputs, tensors = await aside(has_little_json, _read, ref, content[: int(length)])
-    is_quick = has_little_json and (len(binary) < SMALL_BYTES or are_quick_to_read([one.datatype for one in tensors]))
-    frame = await aside(is_quick, frame_of, tensors, _columns(tensors, inputs, binary))
+    head, binary = content[: int(length)], memoryview(content)[int(length) :]
+    if len(head) < SMALL_BYTES:
+        asked, form, inputs, tensors = _describe(ref, text.load(head))
+        is_quick = len(binary) < SMALL_BYTES or are_quick_to_read([one.datatype for one in tensors])
+        frame = await aside(is_quick, frame_of, tensors, _columns(tensors, inputs, binary))
+    else:
+        asked, form, frame = await asyncio.to_thread(read_body, head, functools.partial(_read, ref, binary))
     served, answers = await answerer.answer_alone(asked, frame)
     is_binary = all(map(form.is_binary, form.outputs or [""]))
     return await aside(is_binary or answers.rows < FEW_ROWS, _write, served, answers, form)
 
 
-def _read(ref: str, content: bytes) -> tuple[Asked, _Form, list[dict[str, Any]], list[Tensor]]:
-    body = _object(text.load(content), "the request", {"id", "inputs", "model_name", "outputs", "parameters"})
+def _read(ref: str, binary: memoryview, body: Any) -> tuple[Asked, _Form, Frame]:
+    asked, form, inputs, tensors = _describe(ref, body)
+    return asked, form, frame_of(tensors, _columns(tensors, inputs, binary))
+
+
+def _describe(ref: str, body: Any) -> tuple[Asked, _Form, list[dict[str, Any]], list[Tensor]]:
+    _object(body, "the request", {"id", "inputs", "model_name", "outputs", "parameters"})
     parameters = _get(body, "parameters", dict)
     inputs, outputs = _get(body, "inputs", list), _get(body, "outputs", list)
     limits.check(len(inputs) + len(outputs), limits.COLUMNS, "tensors in the request")
@@ -102,9 +113,11 @@ def _tensor(entry: dict[str, Any]) -> Tensor:
 
 def _columns(tensors: list[Tensor], inputs: list[dict[str, Any]], binary: memoryview) -> Iterator[Column]:
     for tensor, entry in zip(tensors, inputs, strict=True):
-        size, data = _get(entry, "parameters", dict).get("binary_data_size"), _get(entry, "data", list)
+        size, data = _get(entry, "parameters", dict).get("binary_data_size"), entry.get("data")
+        if not isinstance(data, LongArray):
+            data = _get(entry, "data", list)
         if size is None:
-            yield tensor.from_elements(_flat(tensor, data))
+            yield _from_data(tensor, data)
         elif type(size) is int and 0 <= size <= len(binary) and not data:
             yield tensor.from_raw(binary[:size])
             binary = binary[size:]
@@ -114,12 +127,16 @@ def _columns(tensors: list[Tensor], inputs: list[dict[str, Any]], binary: memory
         raise _invalid(f"the body ends with {len(binary):,} bytes that belong to no input")
 
 
-def _flat(tensor: Tensor, data: list[Any]) -> list[Any]:
-    if not data or type(data[0]) is not list:
-        return data
-    if any(type(row) is not list or len(row) != tensor.width for row in data):
+def _from_data(tensor: Tensor, data: list[Any] | LongArray) -> Column:
+    """Its elements may be flat, or nested by row."""
+    if isinstance(data, LongArray):
+        numbers = long_numbers(data) if tensor.is_float else None
+        if numbers is not None and numbers.shape in ((tensor.rows * tensor.width,), (tensor.rows, tensor.width)):
+            return numbers.reshape(tensor.rows, tensor.width)
+        data = data.whole()
+    if (flat := cells(data, tensor.width) if data and type(data[0]) is list else data) is None:
         raise tensor.invalid(f"has a row that is not {tensor.width:,} elements, as its shape says")
-    return list(itertools.chain.from_iterable(data))
+    return tensor.from_elements(flat)
 
 
 def _object(value: Any, what: str, keys: set[str]) -> dict[str, Any]:
@@ -153,14 +170,10 @@ def _write(served: Served, answers: Answers, form: _Form) -> Reply:
             parameters["binary_data_size"] = len(binary[-1])
         else:
             check_fits_json(answers)
-            output["data"] = _texts(*column) if isinstance(column, tuple) else write_array(column)
+            output["data"] = write_column(column, missing_text="")
         outputs.append(output | {"parameters": parameters})
     about = {"model_name": served.model, "model_version": str(served.number), "id": form.id}
     head = text.dump(about | {"parameters": requests.reply_parameters(served), "outputs": outputs})
     if not binary:
         return Reply(head)
     return Reply(b"".join([head, *binary]), 200, "application/octet-stream", ((_JSON_LENGTH, str(len(head))),))
-
-
-def _texts(levels: Sequence[str], codes: Codes) -> list[str]:
-    return list(map([*levels, ""].__getitem__, codes.tolist()))

@@ -1,6 +1,5 @@
 """Between tensors and columns. A shape is believed only as far as the data bears it out."""
 
-import operator
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from types import NoneType
@@ -9,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat import limits
+from betahat.api.columns import Column as Column
+from betahat.api.columns import join_pieces, side_by_side
+from betahat.api.jsonform.numbers import exact_numbers
 from betahat.api.jsonform.tables import read_block
 from betahat.api.jsonform.text import EXACT_INTEGERS
 from betahat.design.frame import Frame, Texts
 from betahat.errors import Refusal, listed, quoted
-from betahat.numerics.arrays import Matrix
 from betahat_wire.table import encode_texts
-
-Column = Matrix | Texts
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(np.uint8),
@@ -34,11 +33,6 @@ _ELEMENTS: dict[str, list[type]] = {
 }
 FLOATS = ("FP32", "FP64")
 _LENGTH = struct.Struct("<I")
-# Turned from rows into columns at a time, so that the work stays within the processor's cache.
-_RUN_CELLS = 5000
-_FEW_ROWS = 32
-# Text up to this long is padded to one width, with a byte that neither it nor its length can hold.
-_SHORT, _PADDING = 32, b"\xff"
 
 
 class Tensor(NamedTuple):
@@ -65,6 +59,10 @@ class Tensor(NamedTuple):
         limits.check(width, limits.COLUMNS, "columns in the request")
         return tensor
 
+    @property
+    def is_float(self) -> bool:
+        return self.datatype.startswith("FP")
+
     def invalid(self, problem: str) -> Refusal:
         return Refusal("INVALID_TENSOR", f"the input {quoted(self.name)} {problem}")
 
@@ -82,12 +80,14 @@ class Tensor(NamedTuple):
         if self.datatype == "BOOL":
             return self._from_booleans(values)
         if dtype.kind in "iu" and values.size and max(-int(values.min()), int(values.max())) > EXACT_INTEGERS:
-            return read_block(self.name, values.ravel().tolist(), self.width, {int})
+            return read_block(self.name, values.ravel().tolist(), self.width)
         return values
 
     def from_elements(self, elements: Sequence[Any]) -> Column:
         """From Python's values, row after row. None is missing, and so is empty text, since tensors have no null."""
         self.check_count(len(elements))
+        if self.is_float and (numbers := exact_numbers(elements)) is not None:
+            return numbers.reshape(self.rows, self.width)
         kinds = set(map(type, elements))
         if not kinds <= {NoneType, *_ELEMENTS[self.datatype.rstrip("123468")]} or not self._is_in_range(elements):
             raise self.invalid(f"holds an element that is not {self.datatype}")
@@ -95,8 +95,8 @@ class Tensor(NamedTuple):
             levels, codes = encode_texts([element or None for element in elements])
             return list(map(self._decoded, levels)), codes
         if self.datatype == "BOOL" and self.width > 1:
-            return np.array(elements, float)
-        return read_block(self.name, elements, self.width, kinds)
+            return np.array(elements, float).reshape(self.rows, self.width)
+        return read_block(self.name, elements, self.width)
 
     def _is_in_range(self, elements: Sequence[Any]) -> bool:
         if "INT" not in self.datatype:
@@ -136,21 +136,7 @@ def frame_of(tensors: Sequence[Tensor], columns: Iterable[Column]) -> Frame:
     for tensor in tensors:
         if tensor.rows != first.rows:
             raise tensor.invalid(f"has {tensor.rows:,} rows, but {quoted(first.name)} has {first.rows:,}")
-    texts, blocks, widths = {}, [], []
-    for tensor, column in zip(tensors, columns, strict=True):
-        if isinstance(column, tuple):
-            texts[tensor.name] = column
-        else:
-            blocks.append(column.reshape(tensor.rows, tensor.width))
-        widths.append(0 if isinstance(column, tuple) else tensor.width)
-    numbers = np.empty((first.rows, sum(widths)), order="F")
-    start = 0
-    for block in blocks:
-        target, step = numbers[:, start : start + block.shape[1]], max(_RUN_CELLS // block.shape[1], 64)
-        for row in range(0, first.rows, step):
-            target[row : row + step] = block[row : row + step]
-        start += block.shape[1]
-    return Frame(tuple(tensor.name for tensor in tensors), tuple(widths), numbers, texts)
+    return side_by_side(first.rows, zip([(tensor.name,) for tensor in tensors], columns, strict=True))
 
 
 def are_quick_to_read(datatypes: Sequence[str]) -> bool:
@@ -171,13 +157,4 @@ def to_raw(column: Column) -> bytes:
 def join_elements(column: Texts, head: Callable[[int], bytes]) -> bytes:
     """Each row's text, after the head for its length. A missing value is empty text."""
     levels, codes = column
-    pieces = [head(len(level)) + level for level in map(str.encode, [*levels, ""])]
-    if len(codes) <= _FEW_ROWS:
-        return b"".join(map(pieces.__getitem__, codes.tolist()))
-    starts, longest = np.flatnonzero(codes[1:] != codes[:-1]) + 1, max(map(len, pieces))
-    if longest <= _SHORT and len(starts) > len(codes) // 16:
-        padded = np.array([piece.ljust(longest, _PADDING) for piece in pieces], f"V{longest}")
-        return padded.take(codes).tobytes().translate(None, _PADDING)
-    # Most rows are like the one before.
-    bounds = np.concatenate([[0], starts, [len(codes)]])
-    return b"".join(map(operator.mul, map(pieces.__getitem__, codes[bounds[:-1]].tolist()), np.diff(bounds).tolist()))
+    return join_pieces([head(len(level)) + level for level in map(str.encode, [*levels, ""])], codes)

@@ -10,6 +10,7 @@ from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor as Field
 
 from betahat import limits
+from betahat.api.columns import columns_of
 from betahat.api.jsonform import text
 from betahat.api.jsonform.fields import STRUCT, TABLE, TEST_ROWS, TIMESTAMP, enum_names, map_values, request_fields
 from betahat.api.jsonform.tables import read_table
@@ -86,8 +87,8 @@ def _set(message: Any, field: Field, value: Any, path: str) -> None:
 
 def _fill(message: Any, value: Any, path: str) -> None:
     name = message.DESCRIPTOR.full_name
-    if name == TABLE and not _is_wire_table(value):
-        codec.write_packed(message, read_table(value))
+    if name == TABLE and not is_wire_table(value):
+        codec.write_packed(message, dict(columns_of(read_table(value))))
     elif name == STRUCT:
         message.update(_exact(_object(value, path), path, _STRUCT_NESTING))
     elif name == TIMESTAMP:
@@ -100,7 +101,7 @@ def _fill(message: Any, value: Any, path: str) -> None:
             _set(message, find_field(message.DESCRIPTOR.fields_by_name, key, f"{path}."), item, f"{path}.{key}")
 
 
-def _is_wire_table(value: Any) -> bool:
+def is_wire_table(value: Any) -> bool:
     """The `Table` message's own form, which alone can give a block's axis."""
     columns = value.get("columns") if isinstance(value, dict) and len(value) == 1 else None
     if not isinstance(columns, list) or not columns or not isinstance(columns[0], dict):

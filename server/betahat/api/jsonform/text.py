@@ -15,19 +15,12 @@ from betahat.numerics.arrays import Matrix, Vector
 EXACT_INTEGERS = 2**53 - 1
 # JSON has no word for infinity, but R, Python, Java and JavaScript all read these as it.
 _INFINITIES = {math.inf: orjson.Fragment(b"1e999"), -math.inf: orjson.Fragment(b"-1e999")}
-# Python looks through this many numbers faster than NumPy can start.
-_FEW = 8
 _KINDS = {dict: "an object", list: "an array", str: "text", bool: "a boolean", type(None): "null"}
 
 
 def load(content: bytes) -> Any:
     """Refuses a key that appears twice, and nesting deeper than 200."""
-    if len(content) > limits.JSON_CONTAINERS:
-        # Each takes twenty times its text in memory.
-        containers = content.count(b"[") + content.count(b"{")
-        limits.check(
-            containers, limits.JSON_CONTAINERS, "arrays and objects in the JSON (columns need fewer than rows)"
-        )
+    check_containers(content)
     try:
         # The parser's cache outlives the call, so it may hold names but no values.
         return jiter.from_json(content, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
@@ -36,8 +29,21 @@ def load(content: bytes) -> Any:
         raise Refusal("INVALID_JSON", f"the JSON cannot be read: {why[:120]} at {where}") from None
 
 
+def check_containers(content: bytes) -> None:
+    """Each takes twenty times its text in memory."""
+    if len(content) > limits.JSON_CONTAINERS:
+        count = _count(content, ord("[")) + _count(content, ord("{"))
+        limits.check(count, limits.JSON_CONTAINERS, "arrays and objects in the JSON (columns need fewer than rows)")
+
+
+def _count(content: bytes, byte: int) -> int:
+    """Several times as fast as `bytes.count`."""
+    stretch = np.frombuffer(content, np.uint8)[content.find(byte) : content.rfind(byte) + 1]
+    return int(np.count_nonzero(stretch == byte))
+
+
 def dump(value: object) -> bytes:
-    """NaN becomes null. Pass floats that may be infinite through `number` or `numbers` first."""
+    """NaN becomes null. Pass a float that may be infinite through `number` first."""
     return orjson.dumps(value)
 
 
@@ -45,11 +51,12 @@ def number(value: float) -> object:
     return _INFINITIES.get(value, value)
 
 
-def numbers(values: Vector | Matrix) -> list[Any]:
-    if values.size > _FEW and not np.isinf(values).any():
-        plain: list[Any] = values.tolist()
-        return plain
-    return list(map(numbers, values)) if values.ndim > 1 else list(map(number, values.tolist()))
+def dump_numbers(values: Vector | Matrix) -> bytes:
+    written = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
+    # Infinity has become null too.
+    if b"n" in written and np.isinf(values).any():
+        return dump(np.frompyfunc(number, 1, 1)(values).tolist())
+    return written
 
 
 def kind_of(value: object) -> str:

@@ -2,22 +2,26 @@
 
 import base64
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.struct_pb2 import ListValue, Struct
 
+from betahat.api.columns import Column
 from betahat.api.jsonform import text
 from betahat.api.jsonform.fields import REPORT, STRUCT, TABLE, TIMESTAMP, enum_names, map_values
-from betahat.api.jsonform.tables import write_table
-from betahat_wire.v1.table_pb2 import Report
+from betahat.api.jsonform.spelling import write_table
+from betahat_wire import table as codec
+from betahat_wire.v1.table_pb2 import Report, Table
 
 
 def write_message(message: Any, as_columns: bool = False) -> Any:
     """A table becomes an array of rows or, `as_columns`, an object of columns."""
     name = message.DESCRIPTOR.full_name
     if name == TABLE:
-        return write_table([message], as_columns)
+        return _table([message], as_columns)
     if name == STRUCT:
         return _plain(message)
     if name == TIMESTAMP:
@@ -36,8 +40,17 @@ def _keyed_by_name(report: Report, as_columns: bool) -> dict[str, Any]:
         parts[named.name].append(named.table)
     return {
         "stats": {stat.name: text.number(stat.value) for stat in report.stats},
-        "tables": {name: write_table(tables, as_columns) for name, tables in parts.items()},
+        "tables": {name: _table(tables, as_columns) for name, tables in parts.items()},
     }
+
+
+def _table(parts: Sequence[Table], as_columns: bool) -> object:
+    """The rows of all the parts, which have the same columns."""
+    tables, columns = list(map(codec.to_mapping, parts)), dict[str, Column]()
+    for name in tables[0]:
+        values = np.concatenate([table[name] for table in tables])
+        columns[name] = codec.encode_texts(values.tolist()) if values.dtype == object else values
+    return write_table(columns, as_columns)
 
 
 def _field(message: Any, field: Field, as_columns: bool) -> Any:
