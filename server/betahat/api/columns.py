@@ -14,13 +14,18 @@ Named = tuple[Sequence[str], Column]
 
 # Turned from rows into columns at a time, so that the work stays within the processor's cache.
 _RUN_CELLS = 5000
-_FEW_ROWS = 32
+# Python goes through this many rows faster than NumPy can start.
+FEW_ROWS = 32
 # Pieces up to this long are padded to one width, with a byte that neither UTF-8 nor such a length holds.
 _SHORT, _PADDING = 32, b"\xff"
 
 
+def width_of(column: Column) -> int:
+    """The values in a row."""
+    return 1 if isinstance(column, tuple) or column.ndim == 1 else column.shape[1]
+
+
 def side_by_side(rows: int, columns: Iterable[Named]) -> Frame:
-    """A block must have two dimensions."""
     names, widths, texts, blocks = list[str](), list[int](), {}, []
     for own, column in columns:
         names += own
@@ -51,12 +56,14 @@ def columns_of(frame: Frame) -> Iterator[tuple[str, Column]]:
 
 def join_pieces(pieces: Sequence[bytes], codes: Codes) -> bytes:
     """Each row's piece in turn. The last is for a missing value."""
-    if len(codes) <= _FEW_ROWS:
+    if len(codes) <= FEW_ROWS:
         return b"".join(map(pieces.__getitem__, codes.tolist()))
     starts, longest = np.flatnonzero(codes[1:] != codes[:-1]) + 1, max(map(len, pieces))
     if longest <= _SHORT and len(starts) > len(codes) // 16:
         padded = np.array([piece.ljust(longest, _PADDING) for piece in pieces], f"V{longest}")
-        return padded.take(codes).tobytes().translate(None, _PADDING)
+        joined = padded.take(codes).tobytes()
+        return joined.translate(None, _PADDING) if _PADDING in joined else joined
     # Most rows are like the one before.
     bounds = np.concatenate([[0], starts, [len(codes)]])
-    return b"".join(map(operator.mul, map(pieces.__getitem__, codes[bounds[:-1]].tolist()), np.diff(bounds).tolist()))
+    firsts, counts = codes[bounds[:-1]].tolist(), (bounds[1:] - bounds[:-1]).tolist()
+    return b"".join(map(operator.mul, map(pieces.__getitem__, firsts), counts))

@@ -1,5 +1,6 @@
 """Between tensors and columns. A shape is believed only as far as the data bears it out."""
 
+import contextlib
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from types import NoneType
@@ -110,12 +111,12 @@ class Tensor(NamedTuple):
         return (["false", "true"], values[:, 0].astype(np.int32)) if self.width == 1 else values
 
     def _split(self, content: bytes) -> list[bytes]:
-        elements: list[bytes] = []
-        end = 0
-        while len(elements) < self.rows and end + 4 <= len(content):
-            start = end + 4
-            end = start + _LENGTH.unpack_from(content, end)[0]
-            elements.append(content[start:end])
+        elements, end, length_at = list[bytes](), 0, _LENGTH.unpack_from
+        with contextlib.suppress(struct.error):
+            for _ in range(self.rows):
+                start = end + 4
+                end = start + length_at(content, end)[0]
+                elements.append(content[start:end])
         if end != len(content) or len(elements) < self.rows:
             raise self.invalid(f"is not {self.rows:,} elements, each a 4-byte length and then that many bytes")
         return elements

@@ -19,7 +19,7 @@ from betahat.errors import Refusal
 
 T = TypeVar("T")
 
-_LONG_BYTES, _RUN_BYTES = 4 << 10, 128 << 10
+_LONG_BYTES, _RUN_BYTES = 4 << 10, 256 << 10
 _ROWS_KEY, _ROWS_END = re.compile(rb'rows"\s*:\s*\Z'), re.compile(rb"\}\s*\]")
 _OPENING = re.compile(rb"\[\s*([\[{]?)")
 # What lies between two elements, by how the first one opens.
@@ -46,7 +46,8 @@ class LongArray(str):
         while start <= end:
             cut = _BETWEEN[opening].search(self.content, start + _RUN_BYTES, end)
             stop = cut.end() - 1 if cut else end
-            if not (run := _load_run(b"[%b]" % memoryview(self.content)[start:stop], has_keys=opening == b"{")):
+            piece = b"".join([b"[", memoryview(self.content)[start:stop], b"]"])
+            if not (run := _load_run(piece, has_keys=opening == b"{")):
                 raise Refusal("INVALID_JSON", "an element is missing")
             yield run
             start = stop + 1
@@ -118,12 +119,13 @@ def _load_run(content: bytes, has_keys: bool) -> Any:
     """orjson is the faster, but it refuses 1e999 and overlooks a key that appears twice."""
     with contextlib.suppress(orjson.JSONDecodeError):
         run = orjson.loads(content)
-        if not has_keys or _most_keys(content) == sum(len(row) for row in run if type(row) is dict):
+        if not has_keys or _has_only(sum([len(row) for row in run if type(row) is dict]), content):
             return run
     return text.load(content)
 
 
-def _most_keys(content: bytes) -> int:
-    """A key's colon follows a quote or white space, as the one in a time of day does not."""
+def _has_only(keys: int, content: bytes) -> bool:
+    """Each key has a colon, which follows a quote or white space, as the one in a time of day does not."""
     codes = np.frombuffer(content, np.uint8)
-    return int(np.count_nonzero((codes[1:] == ord(":")) & (codes[:-1] <= ord('"'))))
+    colons = codes[1:] == ord(":")
+    return keys == np.count_nonzero(colons) or keys == np.count_nonzero(colons & (codes[:-1] <= ord('"')))

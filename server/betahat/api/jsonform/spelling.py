@@ -1,10 +1,11 @@
 """Writes columns and tables as JSON, straight from their arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
+import numpy as np
 import orjson
 
-from betahat.api.columns import Column, join_pieces
+from betahat.api.columns import FEW_ROWS, Column, join_pieces, width_of
 from betahat.api.jsonform import text
 from betahat.numerics.arrays import Matrix
 from betahat_wire.table import count_rows
@@ -18,40 +19,41 @@ def write_table(columns: Mapping[str, Column], as_columns: bool) -> object:
     if as_columns:
         return {name: write_column(column) for name, column in columns.items()}
     row = b"{%b}," % b",".join([text.dump(name).replace(b"%", b"%%") + b":%b" for name in columns])
-    levels = {name: _levels(column[0], None) for name, column in columns.items() if isinstance(column, tuple)}
+    levels = {
+        name: np.array(list(map(text.dump, [*column[0], None])), object)
+        for name, column in columns.items()
+        if isinstance(column, tuple)
+    }
 
     def write(run: slice) -> bytes:
         count = run.stop - run.start
         cells = [b""] * (count * len(columns))
         for place, (name, column) in enumerate(columns.items()):
             if isinstance(column, tuple):
-                cells[place :: len(columns)] = map(levels[name].__getitem__, column[1][run].tolist())
+                cells[place :: len(columns)] = levels[name][column[1][run]].tolist()
             else:
                 cells[place :: len(columns)] = _each_row(column[run])
         return (row * count)[:-1] % tuple(cells)
 
-    return _array(write, count_rows(columns), sum(map(_width, columns.values())))
+    return _array(write, count_rows(columns), sum(map(width_of, columns.values())))
 
 
 def write_column(column: Column, missing_text: str | None = None) -> object:
     if isinstance(column, tuple):
-        pieces = [level + b"," for level in _levels(column[0], missing_text)]
-        return orjson.Fragment(b"[%b]" % memoryview(join_pieces(pieces, column[1]))[:-1])
-    return _array(lambda run: text.dump_numbers(column[run])[1:-1], len(column), _width(column))
+        levels, codes = [*column[0], missing_text], column[1]
+        if len(codes) <= FEW_ROWS:
+            return list(map(levels.__getitem__, codes.tolist()))
+        joined = join_pieces([text.dump(level) + b"," for level in levels], codes)
+        return orjson.Fragment(b"[%b]" % joined[:-1])
+    if column.ndim == 1 and len(column) <= FEW_ROWS:
+        return list(map(text.number, column.tolist()))
+    return _array(lambda run: text.dump_numbers(column[run])[1:-1], len(column), width_of(column))
 
 
 def _array(write: Callable[[slice], bytes], rows: int, width: int) -> orjson.Fragment:
     step = _RUN_CELLS // (width or 1) or 1
     runs = [write(slice(start, min(start + step, rows))) for start in range(0, rows, step)]
     return orjson.Fragment(b"[%b]" % b",".join(runs))
-
-
-def _width(column: Column) -> int:
-    return 1 if isinstance(column, tuple) or column.ndim == 1 else column.shape[1]
-
-
-def _levels(levels: Sequence[str], missing: str | None) -> list[bytes]:
-    return list(map(text.dump, [*levels, missing]))
 
 
 def _each_row(numbers: Matrix) -> list[bytes]:

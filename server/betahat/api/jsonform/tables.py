@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from betahat import limits
-from betahat.api.columns import Column, Named, side_by_side
+from betahat.api.columns import Column, Named, side_by_side, width_of
 from betahat.api.jsonform.long_arrays import LongArray
 from betahat.api.jsonform.numbers import are_faithful, cells, exact_numbers, long_numbers
 from betahat.design.frame import Frame
@@ -112,7 +112,7 @@ def _frame(rows: int, columns: Iterable[Named]) -> Frame:
     taken, width = [], 0
     for names, column in columns:
         taken.append((names, column))
-        width += 1 if isinstance(column, tuple) or column.ndim == 1 else column.shape[1]
+        width += width_of(column)
         _check_cells(rows * width)
     if width > limits.COLUMNS:
         raise _invalid(f"the table has {width:,} columns, with its blocks' positions; the limit is {limits.COLUMNS:,}")
