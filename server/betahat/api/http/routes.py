@@ -82,9 +82,8 @@ async def _predict(answerer: Answerer, exchange: Exchange) -> Reply:
     (asked, frame), as_columns = await _read(exchange, PredictRequest, _read_question)
     served, answers = await answerer.answer_alone(asked, frame)
     check_fits_json(answers)
-    return await aside(
-        8 * answers.rows * len(answers.numbers) < SMALL_BYTES, _write_answers, served, answers, as_columns
-    )
+    is_small = 8 * answers.rows * len(answers.numbers) < SMALL_BYTES
+    return await aside(is_small, _write_answers, served, answers, as_columns)
 
 
 def _read_question(kind: type[PredictRequest], body: dict[str, Any]) -> tuple[Asked, Frame]:
@@ -95,10 +94,8 @@ def _read_question(kind: type[PredictRequest], body: dict[str, Any]) -> tuple[As
 
 
 def _write_answers(served: Served, answers: Answers, as_columns: bool) -> Reply:
-    predictions = write_table(answers.columns(), as_columns)
-    return Reply(
-        text.dump({"ref": served.ref, "digest": served.digest, "event": served.event, "predictions": predictions})
-    )
+    about = {"ref": served.ref, "digest": served.digest, "event": served.event}
+    return Reply(text.dump(about | {"predictions": write_table(answers.columns(), as_columns)}))
 
 
 async def _handle(operation: Operation, exchange: Exchange) -> Reply:

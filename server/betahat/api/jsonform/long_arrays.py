@@ -24,8 +24,6 @@ _ROWS_KEY, _ROWS_END = re.compile(rb'rows"\s*:\s*\Z'), re.compile(rb"\}\s*\]")
 _OPENING = re.compile(rb"\[\s*([\[{]?)")
 # What lies between two elements, by how the first one opens.
 _BETWEEN = {b"{": re.compile(rb"\}\s*,"), b"[": re.compile(rb"\]\s*,"), b"": re.compile(rb",")}
-# Past this, a float in a run may have been written as an integer.
-FAITHFUL = 2.0**63
 
 
 class LongArray(str):
@@ -41,7 +39,7 @@ class LongArray(str):
         return values
 
     def runs(self) -> Iterator[list[Any]]:
-        """Its elements, some at a time. Mind FAITHFUL."""
+        """Its elements, some at a time. An integer of more than 64 bits may come as a float."""
         start, end, opening = self.span.start + 1, self.span.stop - 1, _opening(self.content, self.span.start)
         while start <= end:
             cut = _BETWEEN[opening].search(self.content, start + _RUN_BYTES, end)
@@ -72,9 +70,12 @@ def _find(content: bytes) -> list[LongArray]:
         if (start := content.find(b"[", place)) < 0:
             break
         if _ROWS_KEY.search(content, max(start - 32, 0), start) and _opening(content, start) == b"{":
-            match = _ROWS_END.search(content, max(content.rfind(b"}", start, _next(content, b"]", start)), start))
+            # No need to search what comes before the first closing bracket.
+            last_brace = content.rfind(b"}", start, _next(content, b"]", start))
+            match = _ROWS_END.search(content, max(last_brace, start))
             end, place = (match.end(), match.end()) if match else (start, len(content))
         else:
+            # Numbers end before the next key, and before their object does.
             place = _next(content, b'"', start)
             end = content.rfind(b"]", start, _next(content, b"}", start, place)) + 1
         if end - start > _LONG_BYTES:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.api.jsonform.long_arrays import FAITHFUL, LongArray
+from betahat.api.jsonform.long_arrays import LongArray
 from betahat.api.jsonform.text import EXACT_INTEGERS
 from betahat.numerics.arrays import Matrix, Vector
 
@@ -21,9 +21,10 @@ _FEW = 200
 
 def exact_numbers(values: Sequence[Any]) -> Vector | None:
     """Each value must be null, a float, or an integer under 2^53."""
-    if (numbers := _packed(values)) is None and (
-        numbers := _packed([math.nan if value is None else value for value in values])
-    ) is None:
+    numbers = _packed(values)
+    if numbers is None:
+        numbers = _packed([math.nan if value is None else value for value in values])
+    if numbers is None:
         return None
     if len(values) > _FEW:
         # Only these can have been booleans, or integers that are too long.
@@ -70,4 +71,5 @@ def long_numbers(array: LongArray) -> Vector | Matrix | None:
 
 
 def are_faithful(numbers: Vector | Matrix) -> bool:
-    return not (np.abs(numbers) >= FAITHFUL).any()
+    """Whether none of a run's numbers can have been an integer that was too long."""
+    return not (np.abs(numbers) >= 2.0**63).any()
