@@ -202,6 +202,18 @@ def test_many_rows_get_the_bits_that_grpc_gives(web, client):
         assert list(answer) == list(prediction_pb2.PredictResponse.DESCRIPTOR.fields_by_name)
         assert {name: [row[name] for row in answer["predictions"]] for name in expected} == expected
         assert web("POST", PREDICT, {"rows": rows, "tables": "columns"})["predictions"] == expected
+    datatypes = {"age": "INT64", "dose": "FP64", "site": "BYTES"}
+    inputs = [{"name": name, "datatype": datatypes[name], "shape": [count], "data": columns[name]} for name in columns]
+    outputs = web("POST", "/v2/models/json/infer", {"inputs": inputs})["outputs"]
+    assert {output["name"]: output["data"] for output in outputs} == expected
+
+
+def test_many_rows_fit_the_version_that_grpc_does(web, client, name):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(5000, 3)), random.normal(size=5000)
+    rows = [{"x": block, "y": value} for block, value in zip(x.tolist(), y.tolist(), strict=True)]
+    fitted = web("POST", f"/v1/models/{name}/fit", FIT | {"rows": rows, "seed": 1})
+    assert fitted["version"]["digest"] == client.fit(name, "ols", {"x": x, "y": y}, "y ~ x", seed=1).digest
 
 
 def test_bodies_are_bounded_before_and_after_decompression(web):

@@ -15,7 +15,7 @@ Named = tuple[Sequence[str], Column]
 # Turned from rows into columns at a time, so that the work stays within the processor's cache.
 _RUN_CELLS = 5000
 # Python goes through this many rows faster than NumPy can start.
-FEW_ROWS = 32
+HANDFUL = 32
 # Pieces up to this long are padded to one width, with a byte that neither UTF-8 nor such a length holds.
 _SHORT, _PADDING = 32, b"\xff"
 
@@ -56,7 +56,7 @@ def columns_of(frame: Frame) -> Iterator[tuple[str, Column]]:
 
 def join_pieces(pieces: Sequence[bytes], codes: Codes) -> bytes:
     """Each row's piece in turn. The last is for a missing value."""
-    if len(codes) <= FEW_ROWS:
+    if len(codes) <= HANDFUL:
         return b"".join(map(pieces.__getitem__, codes.tolist()))
     starts, longest = np.flatnonzero(codes[1:] != codes[:-1]) + 1, max(map(len, pieces))
     if longest <= _SHORT and len(starts) > len(codes) // 16:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import orjson
 
-from betahat.api.columns import FEW_ROWS, Column, join_pieces, width_of
+from betahat.api.columns import HANDFUL, Column, join_pieces, width_of
 from betahat.api.jsonform import text
 from betahat.numerics.arrays import Matrix
 from betahat_wire.table import count_rows
@@ -26,7 +26,7 @@ def write_table(columns: Mapping[str, Column], as_columns: bool) -> object:
     }
 
     def write(run: slice) -> bytes:
-        count = run.stop - run.start
+        count: int = run.stop - run.start
         cells = [b""] * (count * len(columns))
         for place, (name, column) in enumerate(columns.items()):
             if isinstance(column, tuple):
@@ -41,11 +41,11 @@ def write_table(columns: Mapping[str, Column], as_columns: bool) -> object:
 def write_column(column: Column, missing_text: str | None = None) -> object:
     if isinstance(column, tuple):
         levels, codes = [*column[0], missing_text], column[1]
-        if len(codes) <= FEW_ROWS:
+        if len(codes) <= HANDFUL:
             return list(map(levels.__getitem__, codes.tolist()))
         joined = join_pieces([text.dump(level) + b"," for level in levels], codes)
         return orjson.Fragment(b"[%b]" % joined[:-1])
-    if column.ndim == 1 and len(column) <= FEW_ROWS:
+    if column.ndim == 1 and len(column) <= HANDFUL:
         return list(map(text.number, column.tolist()))
     return _array(lambda run: text.dump_numbers(column[run])[1:-1], len(column), width_of(column))
 

@@ -55,7 +55,7 @@ def dump_numbers(values: Vector | Matrix) -> bytes:
     written = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
     # Infinity has become null too.
     if b"n" in written and np.isinf(values).any():
-        return dump(np.frompyfunc(number, 1, 1)(values).tolist())
+        return dump(np.vectorize(number, [object])(values).tolist())
     return written
 
 
