@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from scipy import special
 
 from betahat import limits
+from betahat.design.frame import take_cells
 from betahat.design.sample import Gathered
 from betahat.design.verdicts import EXTRAPOLATED, REFUSED, Verdicts
 from betahat.errors import quoted
 from betahat.numerics.arrays import Indices, Matrix, Vector
-from betahat.numerics.blocks import some_rows
+from betahat.numerics.blocks import map_blocks, some_rows, sum_blocks
 from betahat.numerics.columns import moments
 
 # With more numeric predictors than this, most ordinary rows are outside some column's range.
@@ -148,7 +149,7 @@ def learn_domain(inputs: Gathered, predictors: int, groups: Indices | None, plau
         rows = len(inputs.values)
         wanted = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // predictors, 100))
         chosen = some_rows(rows, wanted)
-        sample = inputs.values[chosen, :predictors]
+        sample = take_cells(inputs.values, chosen, np.arange(predictors))
         low, high = _fences(sample, rows if groups is None else int(groups.max()) + 1, low, high)
         distance, farthest = _learn_distance(sample, None if groups is None else groups[chosen])
     lower[:predictors], upper[:predictors] = np.clip([low, high], -limits.MAGNITUDE, limits.MAGNITUDE)
@@ -165,8 +166,9 @@ def _fences(sample: Matrix, rows: int, low: Vector, high: Vector) -> tuple[Vecto
     if excess_rate <= 1 or tail < 1:
         return low, high
     reach = tail * (excess_rate ** (1 / tail) - 1)
-    ordered = np.sort(sample.T, axis=1)
-    bottom, top = ordered[:, : tail + 1], ordered[:, -tail - 1 :]
+    ends = np.r_[: tail + 1, -tail - 1 : 0]
+    tails = map_blocks(lambda run: np.sort(sample.T[run], axis=1)[:, ends], sample.shape[1], len(sample))
+    bottom, top = np.hsplit(np.concatenate(tails), 2)
     lower = low - reach * (bottom[:, -1] - bottom[:, :-1].mean(axis=1))
     # A positive measurement falls short by a factor, not by a difference.
     positive = low > 0
@@ -184,15 +186,18 @@ def _learn_distance(sample: Matrix, groups: Indices | None) -> tuple[Distance | 
     if not varying.any():
         return None, 0.0
     # Sorting on the values makes the split independent of the order of rows and columns.
-    keys = np.sin(1e3 * ((sample - centre) @ np.divide(1, overall, where=varying, out=np.zeros_like(overall))))
-    units = np.argsort(np.argsort(keys))
+    factors = np.divide(1, overall, where=varying, out=np.zeros_like(overall))
+    sums = sum_blocks(lambda run: (sample[:, run] - centre[run]) @ factors[run], len(centre), len(sample))
+    units = np.argsort(np.argsort(np.sin(1e3 * sums)))
     if groups is not None and len(distinct := np.unique(groups)) >= _ENOUGH_GROUPS:
         # A new patient is farther from the others than a patient's samples are from each other.
         units = distinct.searchsorted(groups)
-    distances: list[Vector] = []
+    distances, columns = list[Vector](), np.arange(len(centre))
     for third in range(3):
         held = units % 3 == third
-        distance = _fit_distance(sample[~held], np.where(varying, 1e-3 * overall, np.inf))
+        distance = _fit_distance(
+            take_cells(sample, np.flatnonzero(~held), columns), np.where(varying, 1e-3 * overall, np.inf)
+        )
         # A group counts once, by its farthest row.
         farthest = np.zeros(units[held].max() // 3 + 1)
         np.maximum.at(farthest, units[held] // 3, distance.of(sample[held]))
@@ -213,9 +218,8 @@ def _fit_distance(learning: Matrix, least_scales: Vector) -> Distance:
     count = min(columns, max(rows // 3, 1), _MOST_COMPONENTS)
     # The floor keeps a column that is the sum of others from turning its rounding into distance.
     leading, vectors = np.maximum(variances[-count:], 1e-8), vectors[:, -count:]
-    loadings = vectors if columns <= rows else learning.T @ (vectors / np.sqrt(leading))
+    axes = vectors / np.sqrt(leading) if columns <= rows else learning.T @ (vectors / leading)
     leftover = max(float(variances[:-count].sum()) / max(columns - count, 1), 1e-8)
-    axes = loadings / np.sqrt(leading)
     axes *= inverse_scales[:, None]
     return Distance(centre, axes, inverse_scales if count < columns else np.empty(0), leading, leftover)
 

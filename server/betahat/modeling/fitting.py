@@ -64,7 +64,8 @@ def fit(spec: FitSpec, frame: Frame, workspace: Workspace, data_digest: str = ""
         margins,
         {name: declared.unit for name, declared in spec.contract.items() if declared.unit},
     )
-    predictor = Predictor(fitted, catalogue)
+    # Nothing below asks which rows are extrapolations, and their distances would cost a copy of them.
+    predictor = Predictor(dataclasses.replace(fitted, domain=dataclasses.replace(domain, distance=None)), catalogue)
     profile, portrait = look_back(problem, predictor)
     report.tables |= {name: table for name, table in portrait.items() if name not in report.tables}
     methods = [estimator, *map(catalogue.transform, sorted(learned.transforms))]
