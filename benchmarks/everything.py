@@ -1,10 +1,20 @@
-"""Times every estimator through every interface, and prints the slowest first. Name estimators to time only those.
+"""Times every estimator through every interface, and prints the widest gap first. Name estimators or shapes to pick.
 
-A fit or path runs on an uploaded data set, with any parameter that the table below leaves out chosen as by default.
+The gap is a time over its floor, which is measured in the same run:
+
+    a fit or a path    the interface's least fit, and X'X or XX' of the table, whichever is smaller
+    a prediction       the same call to a model of one column
+    an upload          writing as many bytes to a file, and syncing it
+    a first call       the same call again
+    a start-up         Python importing NumPy and grpcio
+
+A fit or path runs on an uploaded data set, with any parameter that its case leaves out chosen as by default. Its peak
+memory is a multiple of the columns that it uses. The other scripts here have the peers.
 """
 
 import functools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -13,61 +23,32 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import grpc
 import numpy as np
 import polars as pl
 
 from betahat_client import Client
-from fit import LOGISTIC, peak_mib
+from betahat_wire.inference.inference_pb2 import ModelInferRequest
+from fit import peak_mib
 from harness import BETAHAT, betahat, machine, print_table
-from predict import named, simulate
+from predict import INFER
+from workloads import CASES, SHAPES, Case
 
-SMALL, LARGE, COLUMNS, BATCH = 200, 100_000, 20, 2000
-NUMBER, CLASSES, ALONE, CURVE = "y ~ x1..x20", "class ~ x1..x20", "~ x1..x20", "y ~ x1"
-
-
-class Case(NamedTuple):
-    formula: str
-    params: dict | None = None
-    large: int = LARGE  # rows: fewer where the cost grows faster than they do
-    shapes: tuple[str, ...] = ()
-
-
-TALL, ANY = ("levels", "tall"), ("levels", "tall", "wide", "spectra")
-CASES = {
-    "ols": Case(NUMBER, shapes=TALL),
-    "glm": Case("event ~ x1..x20", LOGISTIC, shapes=TALL),
-    "mixed": Case("y ~ x1 + x2 + (1 | site)", shapes=("tall",)),
-    "gam": Case("y ~ s(x1) + s(x2) + x3", shapes=TALL),
-    "subset": Case(NUMBER, shapes=("tall",)),
-    "lars": Case(NUMBER, shapes=ANY),
-    "ridge": Case(NUMBER, shapes=ANY),
-    "lasso": Case(NUMBER, shapes=ANY),
-    "elastic_net": Case("event ~ x1..x20", LOGISTIC, 20_000, ("wide", "spectra")),
-    "pca": Case(ALONE, {"components": 5}, shapes=ANY),
-    "sparse_pca": Case(ALONE, {"components": 2, "nonzero": 5}, shapes=("tall", "wide", "spectra")),
-    "pcr": Case(NUMBER, shapes=ANY),
-    "pls": Case(NUMBER, shapes=ANY),
-    "lda": Case(CLASSES, {"shrinkage": 0.1}, shapes=ANY),
-    "qda": Case(CLASSES, shapes=("tall",)),
-    "fda": Case(CLASSES, {"penalty": 1.0}, shapes=ANY),
-    "shrunken_centroids": Case(CLASSES, shapes=("tall", "wide", "spectra")),
-    "knn": Case(CLASSES, large=10_000, shapes=("wide", "spectra")),
-    "svm": Case("event ~ x1..x20", large=2000, shapes=("wide", "spectra")),
-    "kernel_smoother": Case(CURVE, large=5000),
-    "local_polynomial": Case(CURVE, large=5000),
-    "smoothing_spline": Case(CURVE),
-    "kernel_density": Case("class ~ x1", large=5000),
-}
-WITHOUT_PATH = {"ols", "glm", "mixed", "gam", "pca", "sparse_pca"}
+BATCH = 2000
+LEAST = "least"  # the data set and the model behind the floors
 
 
 class Timing(NamedTuple):
     seconds: float
+    floor: float
     subject: str
     job: str
-    data: str
+    data: str = ""
     through: str = "gRPC"
     memory: str = ""
+
+    def cells(self):
+        return [f"{self.seconds / self.floor:,.1f}x", *(f"{1000 * one:,.1f}" for one in self[:2]), *self[2:]]
 
 
 def once(action):
@@ -79,160 +60,163 @@ def once(action):
 def typical(action):
     """The median of up to 9 runs, or of one if it is slow."""
     times = [once(action)]
-    while len(times) < 9 and sum(times) < 0.1:
+    while len(times) < 9 and sum(times) < 0.05:
         times.append(once(action))
     return statistics.median(times)
 
 
-def with_responses(random, x):
-    rows = len(x)
-    z = (x - x.mean(axis=0)) / x.std(axis=0)
-    site = random.integers(min(300, rows // 10), size=rows)
-    y = np.sin(2 * z[:, 0]) + z[:, 1] - z[:, -1] / 2 + np.cos(site) / 2 + random.normal(size=rows)
-    return named(x) | {
-        "y": y,
-        "event": (y > 0) * 1.0,
-        "class": np.array(["low", "middle", "high"])[np.digitize(y, np.quantile(y, [0.3, 0.7]))],
-        "site": np.array([f"site {code}" for code in range(300)])[site],
-        "w": random.lognormal(size=rows),
-    }
+def command(*words):
+    return functools.partial(subprocess.run, list(map(str, words)), capture_output=True, check=True)
 
 
-@functools.cache
-def table(rows):
-    random = np.random.default_rng(rows)
-    return with_responses(random, simulate(random, rows, COLUMNS)[0])
+class Calls:
+    """Each job as a call through each interface. The client builds its own messages; the others are built beforehand."""
+
+    def __init__(self, server, client, channel, folder):
+        self._server, self._client, self._infer, self._folder = server, client, channel.unary_unary(INFER), folder
+
+    def training(self, job, model, estimator, case, dataset):
+        names, params, weights = [model] * (job == "fit"), case.params or {}, case.weights
+        fields = {"estimator": estimator, "formula": case.formula, "dataset": dataset.name, "weights": weights or ""}
+        options = [f"--param={key}={value}" for key, value in params.items()] + [f"--weights={weights}"] * bool(weights)
+        method = getattr(self._client, job)
+        return {
+            "gRPC": lambda: method(*names, estimator, dataset, case.formula, params=params, weights=weights),
+            "HTTP": self._post(f"v1/models/{model}/fit" if names else "v1/path", **fields, params=params),
+            "CLI": self.cli(job, *names, estimator, f"@{dataset.name}", case.formula, *options),
+        }
+
+    def predicting(self, model, rows):
+        file, lists = self._folder / "rows.csv", {name: values.tolist() for name, values in rows.items()}
+        pl.DataFrame(lists).write_csv(file)
+        tensors = [
+            {"name": name, "datatype": "FP64" if values.dtype == float else "BYTES", "shape": [len(values), 1]}
+            for name, values in rows.items()
+        ]
+        raw = ModelInferRequest(
+            model_name=model, model_version="1", inputs=tensors, raw_input_contents=map(_raw, rows.values())
+        )
+        inputs = [tensor | {"data": lists[tensor["name"]]} for tensor in tensors]
+        return {
+            "gRPC": lambda: self._client.predict(f"{model}@1", rows),
+            "HTTP": self._post(f"v1/models/{model}@1/predict", rows=lists),
+            "inference, gRPC": functools.partial(self._infer, raw.SerializeToString()),
+            "inference, HTTP": self._post(f"v2/models/{model}/versions/1/infer", inputs=inputs),
+            "CLI": self.cli("predict", f"{model}@1", file),
+        }
+
+    def cli(self, *words):
+        return command(BETAHAT, *words, "--address", self._server.address)
+
+    def _post(self, route, **fields):
+        body, headers = json.dumps(fields).encode(), {"content-type": "application/json"}
+        return functools.partial(self._server.post, f"/{route}", body, headers)
 
 
-class Shape(NamedTuple):
-    title: str
-    data: dict
-    terms: str = "x1..x20"  # in place of those in a case's formula
-    extra: str = ""
-    weights: str | None = None
-
-
-def shapes():
-    random = np.random.default_rng(0)
-    bands = np.exp(-0.5 * ((np.arange(1000) - random.uniform(0, 1000, (30, 1))) / 25) ** 2)
-    spectra = random.lognormal(size=(300, len(bands))) @ bands + 0.05 * random.normal(size=(300, 1000))
-    return {
-        "levels": Shape("20,000 x 20, 300 levels, weights", table(20_000), extra=" + site", weights="w"),
-        "tall": Shape("1,000,000 x 20", table(10 * LARGE)),
-        "wide": Shape("60 x 20,000 named", with_responses(random, random.normal(size=(60, 20_000))), "x1..x20000"),
-        "spectra": Shape("300 x 1,000 spectra", with_responses(random, spectra), "x1..x1000"),
-    }
+def _raw(values):
+    if values.dtype == float:
+        return values.tobytes()
+    return b"".join(len(text).to_bytes(4, "little") + text for text in map(str.encode, values))
 
 
 class Bench:
-    def __init__(self, server, client, folder):
-        self.server, self.client, self.folder, self.uploaded = server, client, folder, {}
+    def __init__(self, server, client, channel, folder):
+        self._server, self._client, self._folder = server, client, folder
+        self.calls, self.found, self.models = Calls(server, client, channel, folder), [], []
+        self._uploaded, self._floors = {}, {}
+        least = client.upload(LEAST, {"x1": [1, 2, 3], "y": [1, 3, 2]})
+        fits = self.calls.training("fit", LEAST, "ols", Case("y ~ x1"), least)
+        fits["gRPC"]()
+        self._least_fit = {through: typical(call) for through, call in fits.items()}
 
-    def upload(self, name, data, title):
-        if name not in self.uploaded:
-            taken = once(lambda: self.uploaded.update({name: self.client.upload(name, data)}))
-            yield Timing(taken, "data set", "upload", title)
+    def time(self, estimator, shape):
+        table, case, model = *SHAPES[shape](CASES[estimator]), f"{estimator}-{shape}"
+        title = table.title + ", weights" * bool(case.weights)
+        for job in ("fit", "path") if case.has_path else ("fit",):
+            self._train(job, model, estimator, case, table, title, shape)
+        if shape in ("small", "large", "wide"):
+            self._predict(model, estimator, table, title, shape)
+            self.models.append((model, estimator, table))
 
-    def post(self, route, **fields):
-        body = json.dumps(fields).encode()
-        return lambda: self.server.post(f"/v1/{route}", body, {"content-type": "application/json"})
-
-    def command(self, *words):
-        words = [BETAHAT, *map(str, words), "--address", self.server.address]
-        return lambda: subprocess.run(words, capture_output=True, check=True)
-
-    def memory(self, fit):
-        return f"{peak_mib(self.server, fit):,.0f} MiB"
-
-    def training(self, name, case, dataset):
-        """Each job, through gRPC, HTTP and the CLI."""
-        client, data, params = self.client, self.uploaded[dataset], case.params or {}
-        model = f"{name}-{dataset}"
-        fields = {"estimator": name, "formula": case.formula, "dataset": dataset, "params": params}
-        words = [name, f"@{dataset}", case.formula, *(f"--param={key}={value}" for key, value in params.items())]
-        yield (
-            "fit",
-            lambda: client.fit(model, name, data, case.formula, params=params),
-            self.post(f"models/{model}/fit", **fields),
-            self.command("fit", model, *words),
-        )
-        if name not in WITHOUT_PATH:
-            yield (
-                "path",
-                lambda: client.path(name, data, case.formula, params=params),
-                self.post("path", **fields),
-                self.command("path", *words),
+    def _train(self, job, model, estimator, case, table, title, shape):
+        dataset, products = self._upload(table)
+        calls, first = self.calls.training(job, model, estimator, case, dataset), []
+        # Watching the memory adds a few milliseconds, which only a quick job would notice.
+        peak = peak_mib(self._server, lambda: first.append(once(calls["gRPC"])))
+        (seconds,) = first
+        if shape == "small" or seconds < 0.3:
+            seconds = typical(calls["gRPC"])
+        if shape == "small" and job == "fit":
+            self.found.append(Timing(*first, seconds, estimator, "first fit", title))
+        times = {"gRPC": seconds}
+        # What an interface adds does not depend on the rows.
+        if shape == "small":
+            times |= {through: typical(calls[through]) for through in ("HTTP", "CLI")}
+        used = 8 * dataset.row_count * case.width / 2**20
+        memory = f"{peak / used:.1f}x" if used > 4 else ""  # below that, it is lost in the allocator's own
+        for through, taken in times.items():
+            self.found.append(
+                Timing(taken, self._least_fit[through] + products, estimator, job, title, through, memory)
             )
 
-    def predicting(self, ref):
-        for job, count in (("one row", 1), (f"{BATCH:,} rows", BATCH)):
-            rows, file = first_rows(count), self.folder / f"{count}.csv"
-            pl.DataFrame(rows).write_csv(file)
-            yield (
-                job,
-                lambda rows=rows: self.client.predict(ref, rows),
-                self.post(f"models/{ref}/predict", rows={name: values.tolist() for name, values in rows.items()}),
-                self.command("predict", ref, file),
-            )
+    def _predict(self, model, estimator, table, title, shape):
+        for job, count in [("one row", 1), (f"{BATCH:,} rows", BATCH)][: 1 if shape == "wide" else 2]:
+            rows = table.new_rows(count)
+            if (key := (len(rows), count)) not in self._floors:
+                self._floors[key] = {name: typical(call) for name, call in self.calls.predicting(LEAST, rows).items()}
+            for through, call in self.calls.predicting(model, rows).items():
+                # Nearly all of a command's time is its start-up, so it runs once for each job.
+                if through != "CLI" or shape == ("small" if count == 1 else "large"):
+                    self.found.append(Timing(typical(call), self._floors[key][through], estimator, job, title, through))
 
-    def every_interface(self, name, case, rows):
-        dataset, title = f"rows{rows}", f"{rows:,} x {COLUMNS}"
-        yield from self.upload(dataset, table(rows), title)
-        jobs = [*self.training(name, case, dataset), *self.predicting(f"{name}-{dataset}@1")]
-        for job, grpc, http, cli in jobs:
-            first = once(grpc)
-            if job == "fit" and rows == SMALL:
-                yield Timing(first, name, "first fit", title)
-            memory = self.memory(grpc) if job == "fit" and rows > SMALL else ""
-            yield Timing(typical(grpc), name, job, title, "gRPC", memory)
-            yield Timing(typical(http), name, job, title, "HTTP")
-            # Nearly all of a command's time is its start-up, so each job runs at only one size.
-            if (rows == SMALL) == (job == "one row"):
-                yield Timing(once(cli), name, job, title, "CLI")
+    def _upload(self, table):
+        """The data set, and the time of its cross-products."""
+        if table not in self._uploaded:
+            name, columns, x = f"table{len(self._uploaded)}", table.columns, table.numbers
+            seconds = once(lambda: self._client.upload(name, columns))
+            dataset = self._client.dataset(name)
+            self.found.append(Timing(seconds, self._writing(dataset.size_bytes), "data set", "upload", table.title))
+            self._uploaded[table] = dataset, typical(lambda: x.T @ x if len(x) > x.shape[1] else x @ x.T)
+        return self._uploaded[table]
 
-    def shaped(self, name, case, key, shape):
-        yield from self.upload(key, shape.data, shape.title)
-        formula = case.formula.replace("x1..x20", shape.terms) + shape.extra
-
-        def fit():
-            self.client.fit("shaped", name, self.uploaded[key], formula, params=case.params, weights=shape.weights)
-
-        # Watching the memory adds a few milliseconds, which only a quick fit would notice.
-        memory = []
-        taken = once(lambda: memory.append(self.memory(fit)))
-        yield Timing(taken if taken > 0.3 else typical(fit), name, "fit", shape.title, "gRPC", *memory)
+    def _writing(self, size):
+        with tempfile.TemporaryFile(dir=self._folder, buffering=0) as file:
+            return once(lambda: (file.write(bytes(size)), os.fsync(file.fileno())))
 
 
-def first_rows(count):
-    return {name: values[:count] for name, values in table(BATCH).items()}
-
-
-def timings(cases, folder):
-    with betahat(folder / "store") as server, Client(server.address) as client:
+def timings(estimators, shapes, folder):
+    python = typical(command(sys.executable, "-c", "import grpc, numpy"))
+    with (
+        betahat(folder / "store") as server,
+        Client(server.address) as client,
+        grpc.insecure_channel(server.address) as channel,
+    ):
         if missing := {one.name for one in client.estimators() if one.provider.startswith("betahat ")} - set(CASES):
             sys.exit(f"add {sorted(missing)} to CASES")
-        bench, others = Bench(server, client, folder), shapes()
-        yield Timing(typical(bench.command("list")), "start-up", "list", "", "CLI")
-        for name, case in cases.items():
-            print(name, file=sys.stderr)
-            for rows in (SMALL, case.large):
-                yield from bench.every_interface(name, case, rows)
-            for key in case.shapes:
-                yield from bench.shaped(name, case, key, others[key])
+        bench = Bench(server, client, channel, folder)
+        yield Timing(typical(bench.calls.cli("list")), python, "start-up", "list", through="CLI")
+        for estimator in estimators:
+            print(estimator, file=sys.stderr)
+            # The small shape always runs, and first, since it loads the estimator's code.
+            for shape in ("small", *(one for one in CASES[estimator].all_shapes if one in shapes)):
+                bench.time(estimator, shape)
+        yield from bench.found
 
     with betahat(folder / "store") as server, Client(server.address) as client:
-        yield Timing(server.ready, "start-up", "ready after a restart", "")
-        for name, case in cases.items():
-            taken = once(functools.partial(client.predict, f"{name}-rows{case.large}@1", first_rows(1)))
-            yield Timing(taken, name, "one row after a restart", f"{case.large:,} x {COLUMNS}")
+        yield Timing(server.ready, python, "start-up", "ready after a restart")
+        for model, estimator, table in bench.models:
+            call = functools.partial(client.predict, f"{model}@1", table.new_rows(1))
+            yield Timing(once(call), typical(call), estimator, "first row after a restart", table.title)
 
 
 def main(*names):
+    if unknown := set(names) - {*CASES, *SHAPES}:
+        sys.exit(f"{sorted(unknown)} is not among the estimators, {list(CASES)}, or the shapes, {list(SHAPES)}")
+    estimators, shapes = ([name for name in known if name in names] or list(known) for known in (CASES, SHAPES))
     print(machine())
     with tempfile.TemporaryDirectory() as folder:
-        found = sorted(timings({name: CASES[name] for name in names or CASES}, Path(folder)), reverse=True)
-    headings = ["time", "of", "job", "data", "through", "peak memory"]
-    print_table(headings, ([f"{1000 * one.seconds:,.1f} ms", *one[1:]] for one in found))
+        found = sorted(timings(estimators, shapes, Path(folder)), key=lambda one: one.floor / one.seconds)
+    print_table(["gap", "ms", "floor", "of", "job", "data", "through", "peak memory"], map(Timing.cells, found))
 
 
 if __name__ == "__main__":
