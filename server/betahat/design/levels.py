@@ -15,7 +15,10 @@ from betahat.errors import Refusal, quoted
 from betahat.numerics.arrays import Codes, Indices, Vector
 
 NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*")
-_MEASUREMENT = re.compile(r"[<>≤≥=~$€£ ]*[-+−(]?[.,]?\d(?:[\d.,' \xa0\u202f]*\d)?(?:[eE][-+]?\d+)?\)?\s*(?P<unit>\D*)")
+_MEASUREMENT = re.compile(
+    r"""(?:\d{2,3}/(?=\d{2,3}\b))?"""  # a blood pressure
+    r"""[<>≤≥=~$€£'" ]*[-+−(]?[.,]?\d(?:[\d.,' \xa0\u202f]*\d)?(?:[eE][-+]?\d+)?\)?\s*(?P<unit>\D*)"""
+)
 _DATE = re.compile(r"\d{1,4}[-/. ](?:\d{1,2}|[^\W\d]{3,9})[-/. ]\d{1,4}(?:[ T].*)?|[^\W\d]{3,9} \d{1,2},? \d{4}")
 _TIME = re.compile(r"\d{1,3}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?")
 _SPREADSHEET_ERRORS = frozenset(["#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"])
