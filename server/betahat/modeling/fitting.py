@@ -48,12 +48,12 @@ def fit(spec: FitSpec, frame: Frame, workspace: Workspace, data_digest: str = ""
     report = result.report | tuning
     if "path" in tuning.tables and "coefficients" in report.tables:
         report.tables |= coefficient_path(problem, tuning.tables["path"])
+    margins = None if result.intervals else _margins(problem, params, report)
     problem.training.scratch.clear()
     if spec.bootstrap:
         add_bootstrap(report, problem, params)
     if spec.validate:
         report |= validation_report(problem, params, spec.validate)
-    margins = None if result.intervals else _margins(problem, params, report)
     fitted = Fitted(
         estimator.name,
         learned.recipe,

@@ -6,10 +6,10 @@ from betahat.design.encoding import Encoder
 from betahat.errors import Refusal, listed, quoted
 from betahat.modeling.decision import Costs, Decider, loss_matrix
 from betahat.modeling.problem import Observed, Problem
-from betahat.numerics.arrays import Matrix, Vector
+from betahat.numerics.arrays import Codes, Matrix, Vector
 from betahat.numerics.families import make_family
 from betahat.numerics.ranks import placements
-from betahat.plugin import Sweep
+from betahat.plugin import Rows, Sweep
 
 _BLOCK_CELLS = 1 << 20
 
@@ -62,12 +62,7 @@ class Loss:
     def _by_row(self, sweep: Sweep, rows: Observed, encoder: Encoder) -> Matrix:
         y = rows.response
         if self.name == "misclassification":
-            arrays = sweep.predict(rows.encoded(encoder))
-            flat = {name: values.reshape(-1, *values.shape[2:]) for name, values in arrays.items()}
-            labels, columns = self._decider.decide(flat, self._costs)
-            assert labels is not None
-            unknown = np.isnan(next(iter(columns.values())))
-            return np.where(unknown, np.nan, self._losses[np.resize(y, len(labels)), labels]).reshape(-1, len(y))
+            return self._misclassified(sweep, rows.encoded(encoder), y)
         if self._outcome.classes:
             truth = self._probabilities(sweep, rows, encoder)[:, np.arange(len(y)), y]
             return np.asarray((1 - truth) ** 2 if self.name == "brier" else -2 * np.log(truth))
@@ -75,6 +70,18 @@ class Loss:
         if self.name == "mae":
             return np.asarray(np.abs(mean - y))
         return make_family("gaussian" if self.is_squared_error else self._family or "").unit_deviance(y, mean)
+
+    def _misclassified(self, sweep: Sweep, rows: Rows, y: Codes) -> Matrix:
+        if not self._costs and (scores := sweep.class_scores(rows)) is not None:
+            return _missed(scores, y)
+        arrays = sweep.predict(rows)
+        if not self._costs and (scores := arrays.get("probability", arrays.get("class_score"))) is not None:
+            return _missed(scores, y)
+        flat = {name: values.reshape(-1, *values.shape[2:]) for name, values in arrays.items()}
+        labels, columns = self._decider.decide(flat, self._costs)
+        assert labels is not None
+        losses = self._losses[y, labels.reshape(-1, len(y))]
+        return np.where(np.isnan(next(iter(columns.values()))).reshape(losses.shape), np.nan, losses)
 
     def _probabilities(self, sweep: Sweep, rows: Observed, encoder: Encoder) -> Matrix:
         """By model, row and class."""
@@ -85,3 +92,14 @@ class Loss:
             raise Refusal("UNSUPPORTED", f"the {quoted(self.name)} loss needs probabilities, and this model gives none")
         pair = [1 - arrays["mean"], arrays["mean"]]
         return np.stack(pair if self._outcome.event else pair[::-1], axis=-1)
+
+
+def _missed(scores: Matrix, y: Codes) -> Matrix:
+    """1 where the first of the highest scores is not the true class's. `argmax` is slow along so short an axis."""
+    highest, labels = scores[..., 0], np.zeros(scores.shape[:-1], np.int16)
+    for code in range(1, scores.shape[-1]):
+        np.maximum(labels, (scores[..., code] > highest) * np.int16(code), out=labels)
+        highest = np.maximum(highest, scores[..., code])
+    missed: Matrix = (labels != y).astype(float)
+    missed[np.isnan(highest)] = np.nan
+    return missed

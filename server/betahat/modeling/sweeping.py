@@ -82,7 +82,11 @@ class Grid:
             problem.estimator.fit_folds(problem.training, problem.with_values(rest), over, self.values[over], folds)
             for rest in self._rest
         ]
-        return None if None in shortcuts else zip(*filter(None, shortcuts), strict=True)
+        if None in shortcuts:
+            return None
+        # Not `zip`, which keeps one fold's sweeps while it makes the next's.
+        iterators = [iter(one or ()) for one in shortcuts]
+        return ([next(one) for one in iterators] for _ in folds)
 
     def without(self, fold: Indices) -> tuple[Sequence[Sweep], Encoder]:
         """The sweeps that know nothing of a fold's rows, and the encoder to go with them."""

@@ -128,7 +128,10 @@ class Estimator(Method[P]):
     def fit_folds(
         self, training: Training, params: P, over: str, grid: Sequence[float], folds: Sequence[Indices]
     ) -> Iterable[Sweep] | None:
-        """A shortcut for `fit_path` without each fold's rows in turn. Nothing may be learned from those rows."""
+        """A shortcut for `fit_path` without each fold's rows in turn. Nothing may be learned from those rows.
+
+        Some rows may be in no fold.
+        """
         return None
 
     def prepare(self, state: State) -> Any:

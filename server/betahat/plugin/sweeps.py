@@ -29,6 +29,10 @@ class Sweep(ABC):
     def predict(self, rows: Rows) -> dict[str, NDArray[Any]]:
         """As in `Prediction`, with a first axis for the models: `mean`, `probability` or `class_score`."""
 
+    def class_scores(self, rows: Rows) -> NDArray[Any] | None:
+        """By model, row and class, anything cheaper that ranks the classes as `predict` does. NaN for no answer."""
+        return None
+
     def coefficients(self, training: Training) -> Table | None:
         """For a linear model: `step` (from 1), `term` and `estimate`, with zeros left out."""
         return None
