@@ -24,7 +24,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import grpc
-import numpy as np
 import polars as pl
 
 from betahat_client import Client
@@ -70,7 +69,7 @@ def command(*words):
 
 
 class Calls:
-    """Each job as a call through each interface. The client builds its own messages; the others are built beforehand."""
+    """Each job as a call through each interface. Only the client's and the CLI's times include making the message."""
 
     def __init__(self, server, client, channel, folder):
         self._server, self._client, self._infer, self._folder = server, client, channel.unary_unary(INFER), folder
