@@ -15,6 +15,12 @@ _EXEMPT = [
         "weights are precisions, so variances and criteria still count each row once",
         "gam kernel_density kernel_smoother lda local_polynomial mixed qda smoothing_spline subset svm",
     ),
+    (
+        "dependent_columns",
+        "it shrinks, selects or measures distance along the columns as they are given",
+        "elastic_net fda kernel_density kernel_smoother knn lars lasso local_polynomial pcr pls ridge "
+        "shrunken_centroids subset svm",
+    ),
     ("response_origin_and_units", "its two penalties grow by different powers of the unit", "elastic_net"),
     ("column_units", "it does not scale the columns", "pca pcr pls sparse_pca"),
     ("column_units", "it adds the median column's deviation to each, as pamr does", "shrunken_centroids"),

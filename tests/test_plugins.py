@@ -1,6 +1,8 @@
+import functools
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -52,6 +54,56 @@ def test_the_checks_catch_faults(monkeypatch, fault, caught_by):
     sound[0]()
     with pytest.raises((AssertionError, ValueError)):
         faulty[0]()
+
+
+def errors_of_a_million(fit, training, params):
+    found = fit(training, params.model_copy(update={"firth": True}))
+    found.report.tables["coefficients"]["std_error"] *= 1e6
+    return found
+
+
+def standardised(fit, training, params):
+    found = fit(training, params)
+    found.report.tables["coefficients"]["estimate"][1:] *= training.matrix.std(axis=0)
+    return found
+
+
+def first_of_ties(fit, training, params):
+    kept = np.unique(training.matrix, axis=0, return_index=True)[1]
+    weights = np.full(len(training.weights), 0.5)
+    weights[kept] = 1
+    return fit(replace(training, weights=weights), params)
+
+
+def inside_out(predict, model, rows):
+    found = predict(model, rows)
+    if rows.interval:
+        found.columns["lower"] = np.where(rows.matrix[:, 0] > 1e3, np.inf, found.columns["lower"])
+    return found
+
+
+@pytest.mark.parametrize(
+    ("family", "method", "tamper", "caught_by"),
+    [
+        ("binomial", "fit", errors_of_a_million, "infinite_estimates"),
+        ("gaussian", "fit", standardised, "raw_units"),
+        ("gaussian", "fit", first_of_ties, "with_ties"),
+        ("gaussian", "predict", inside_out, "wild_rows_in_a_batch"),
+        (
+            "poisson",
+            "fit",
+            lambda fit, t, params: fit(replace(t, response=abs(t.response)), params),
+            "impossible_response",
+        ),
+        ("poisson", "predict", lambda predict, model, rows: predict(model, replace(rows, offset=None)), "predictions"),
+    ],
+)
+def test_the_checks_catch_a_glm_that_is_tampered_with(monkeypatch, family, method, tamper, caught_by):
+    glm = CATALOGUE.estimator("glm")
+    monkeypatch.setattr(glm, method, functools.partial(tamper, getattr(glm, method)))
+    check = next(one for one in checks("glm", {"family": family}) if one.name.endswith(caught_by))
+    with pytest.raises(AssertionError):
+        check()
 
 
 @pytest.mark.parametrize("exempt", [{"row_order": "it is hard"}, {"column_units": ""}])

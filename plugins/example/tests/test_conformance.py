@@ -2,7 +2,7 @@ import pytest
 
 from betahat.conformance import checks
 
-EXEMPT = {"reference_level": "it takes the levels' columns as independent"}
+EXEMPT = dict.fromkeys(["dependent_columns", "reference_level"], "it takes all columns as independent")
 
 
 @pytest.mark.parametrize("check", checks("naive_bayes", exempt=EXEMPT), ids=str)

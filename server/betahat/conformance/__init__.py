@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from betahat.conformance import hardships, invariances, mechanics
+from betahat.conformance import hardships, invariances, mechanics, soundness
 from betahat.conformance.subject import NEW_ROWS, ROWS, Subject, predictors, responses
 from betahat.errors import Refusal, listed
 from betahat.plugin.catalogue import Catalogue, load_catalogue
 
-_REQUIRED = (*mechanics.CHECKS, hardships.awkward_rows)
+_REQUIRED = (*mechanics.CHECKS, *soundness.CHECKS, hardships.awkward_rows)
 # A shortcut may end at another of several equally good solutions.
 _OPTIONAL = (*invariances.CHECKS, hardships.shortcuts_against_plain_fits)
 

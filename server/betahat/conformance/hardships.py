@@ -2,10 +2,12 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
+from betahat.conformance.soundness import assert_sound
 from betahat.conformance.subject import ROWS, Columns, Subject, assert_same, take
 from betahat.errors import Refusal
 from betahat.modeling.problem import Problem
@@ -22,14 +24,16 @@ def awkward_rows(subject: Subject) -> None:
             if case == "a constant response" and subject.problem(rows).training.offset is None:
                 served = found.answers["status (None)"] != "refused"
                 assert_allclose(found.answers["mean (None)"][served], 3.0, subject.tolerance, err_msg=case)
-            for name in found.only("std_error"):
-                if np.any(found.answers[name] < 0):
-                    raise AssertionError(f"a negative {name}")
+            assert_sound(found.answers)
         with _may_refuse(f"the grid for {case}"):
             problem = subject.problem(rows)
             for name in problem.estimator.tunable:
                 if np.isnan(np.asarray(problem.estimator.grid(problem.training, problem.params, name) or [])).any():
                     raise AssertionError(f"NaN among the values of `{name}`")
+    for terms in ("dose", "1"):
+        with _may_refuse(f"the terms {terms}"):
+            formula = f"{subject.formula.partition('~')[0]}~ {terms}"
+            assert_sound(replace(subject.settled, formula=formula).own_results().answers)
 
 
 def _awkward(rows: Columns) -> Iterator[tuple[str, Columns]]:
@@ -38,6 +42,7 @@ def _awkward(rows: Columns) -> Iterator[tuple[str, Columns]]:
         yield f"{count} rows", take(rows, _ORDER[:count])
     yield "five rows over and over", take(rows, _ORDER % 5)
     yield "a repeated column", rows | {"dose": age}
+    yield "a column that is the sum of two others", rows | {"marker": age + dose}
     yield "only constant numbers", rows | dict.fromkeys(("age", "dose", "marker"), np.full(_FEW, 0.1))
     yield "columns of two values", rows | {"age": (age > 55).astype(float), "dose": (_ORDER == 3).astype(float)}
     yield "one wild value", rows | {"dose": np.where(_ORDER == 3, 1e30, dose)}
@@ -63,7 +68,7 @@ def _may_refuse(case: str) -> Iterator[None]:
 @np.errstate(all="ignore")
 def shortcuts_against_plain_fits(subject: Subject) -> None:
     """With ties, weights where it takes them, a column far from zero, and a level that only one fold has."""
-    method, order = subject.catalogue.estimator(subject.estimator), np.arange(ROWS)
+    method, order = subject.method, np.arange(ROWS)
     over = next(iter(method.tunable), None)
     if over is None or "y" not in subject.training:
         return
@@ -78,7 +83,7 @@ def shortcuts_against_plain_fits(subject: Subject) -> None:
         values = Grid(problem, {over: None}).values[over]
         # In no order, and clear of the ends, where rounding may decide what enters the model.
         grid = Grid(problem, {over: [values[len(values) * 2 // 3], values[len(values) // 3]]})
-        folds = [order[start::3] for start in range(3)]
+        folds = [order[start::3] for start in range(2)]  # they need not cover the rows
         shortcut = grid.shortcut(folds)
         sweeps, encoder = (next(shortcut), problem.encoder) if shortcut else grid.without(folds[0])
         held_out = problem.rows.take(folds[0]).encoded(encoder)
@@ -86,6 +91,9 @@ def shortcuts_against_plain_fits(subject: Subject) -> None:
             found, plain = sweep.predict(held_out), _plain_fits(part, grid).predict(held_out)
             shared = found.keys() & plain.keys()
             assert_same({one: found[one] for one in shared}, {one: plain[one] for one in shared}, subject.tolerance)
+            if (scores := sweep.class_scores(held_out)) is not None:
+                ranked = found.get("probability", found.get("class_score"))
+                assert_array_equal(scores.argmax(axis=-1), np.argmax(np.asarray(ranked), axis=-1), "class_scores")
 
 
 def _plain_fits(problem: Problem, grid: Grid) -> EachFit:

@@ -32,8 +32,7 @@ def column_units(subject: Subject) -> None:
 
 
 def response_origin_and_units(subject: Subject) -> None:
-    method, response = subject.catalogue.estimator(subject.estimator), subject.training.get("y")
-    if not isinstance(response, np.ndarray) or method.family(method.validate(subject.params)) not in (None, "gaussian"):
+    if not isinstance(response := subject.training.get("y"), np.ndarray) or subject.family not in (None, "gaussian"):
         return
     for origin, unit in ((2.0**26, 1.0), (0.0, _TINY), (0.0, _HUGE)):
         # A penalty is in the response's units, so it is chosen anew.
@@ -44,11 +43,39 @@ def response_origin_and_units(subject: Subject) -> None:
 
 
 def constant_column(subject: Subject) -> None:
-    """0.1 is no binary fraction, so its mean may differ from it by rounding."""
-    wider = replace(subject := subject.settled, formula=f"{subject.formula} + flat")
-    training, new = subject.training | {"flat": np.full(ROWS, 0.1)}, subject.new | {"flat": np.full(NEW_ROWS, 0.1)}
-    if found := _unless_refused(wider, training, new, "flat"):
-        assert_same(found.only(*_ESTIMATES), subject.expected.only(*_ESTIMATES), subject.tolerance)
+    """0.1 is no binary fraction, so its weighted mean may differ from it by rounding."""
+    weights = np.linspace(0.3, 1.7, ROWS) if subject.method.traits.weights else np.ones(ROWS)
+    training, subject = subject.training | {"weight": weights}, subject.settled
+    wider = replace(subject, formula=f"{subject.formula} + flat")
+    flat = training | {"flat": np.full(ROWS, 0.1)}, subject.new | {"flat": np.full(NEW_ROWS, 0.1)}
+    if found := _unless_refused(wider, *flat, "flat", weights="weight"):
+        expected = subject.own_results(training, weights="weight")
+        assert_same(found.only(*_ESTIMATES), expected.only(*_ESTIMATES), subject.tolerance)
+
+
+def dependent_columns(subject: Subject) -> None:
+    """A further column that is the sum of two, and a column that is all but a copy of another, span nothing new."""
+    plain = (subject := subject.settled).problem(subject.training).training.column_names
+    if not {"age", "dose"} <= set(plain) or subject.formula.count("dose") > 1:
+        return
+    for name, share in (("total", 1.0), ("dose", 2.0**-20)):
+        training, new = (
+            rows | {name: np.asarray(rows["age"]) + share * np.asarray(rows["dose"])} for rows in _both(subject)
+        )
+        if found := _unless_refused(replace(subject, formula=f"{subject.formula} + {name}"), training, new):
+            assert_same(found.only(*_ESTIMATES), subject.expected.only(*_ESTIMATES), subject.tolerance)
+
+
+def row_order_with_ties(subject: Subject) -> None:
+    """Whole numbers put many rows at one place, and at one distance from a new row."""
+    steps = {"age": 10, "dose": 2, "marker": 0.5}
+    training, new = (
+        rows | {name: step * np.ceil(np.asarray(rows[name]) / step) for name, step in steps.items()}
+        for rows in _both(subject)
+    )
+    if expected := _unless_refused(subject := subject.settled, training, new):
+        found = subject.own_results(take(training, np.random.default_rng(1).permutation(ROWS)), new)
+        assert_same(found.answers, expected.answers, subject.tolerance)
 
 
 def renamed_classes(subject: Subject) -> None:
@@ -70,7 +97,7 @@ def reference_level(subject: Subject) -> None:
 
 
 def weights_against_repeated_rows(subject: Subject) -> None:
-    if not subject.catalogue.estimator(subject.estimator).traits.weights:
+    if not subject.method.traits.weights:
         return
     times, subject = 1 + np.arange(ROWS) % 3, subject.settled
     weighted = subject.own_results(subject.training | {"weight": times.astype(float)}, weights="weight")
@@ -87,12 +114,14 @@ def _with_age_and_dose(subject: Subject, change: Callable[[Vector], Vector]) -> 
     return _unless_refused(subject, training, new, "age", "dose")
 
 
-def _unless_refused(subject: Subject, training: Columns, new: Columns, *at_fault: str) -> Results | None:
-    """A refusal will do, if it names the column."""
+def _unless_refused(
+    subject: Subject, training: Columns, new: Columns, *at_fault: str, weights: str | None = None
+) -> Results | None:
+    """A refusal will do, if it names a column at fault."""
     try:
-        return subject.own_results(training, new)
+        return subject.own_results(training, new, weights)
     except Refusal as refusal:
-        if not any(f"`{name}`" in refusal.message for name in at_fault):
+        if at_fault and not any(f"`{name}`" in refusal.message for name in at_fault):
             raise AssertionError(f"the refusal does not name `{at_fault[0]}`: {refusal}") from None
     return None
 
@@ -114,6 +143,8 @@ CHECKS = (
     column_units,
     response_origin_and_units,
     constant_column,
+    dependent_columns,
+    row_order_with_ties,
     renamed_classes,
     reference_level,
     weights_against_repeated_rows,

@@ -15,7 +15,7 @@ from betahat.modeling.manifest import FitSpec, Fitted, Manifest
 from betahat.modeling.prediction import Options, Predictor
 from betahat.modeling.problem import Problem, Workspace
 from betahat.numerics.arrays import Indices, Vector
-from betahat.plugin import Report, Response
+from betahat.plugin import Estimator, Report, Response
 from betahat.plugin.catalogue import Catalogue
 
 Columns = dict[str, Vector | Texts]
@@ -43,6 +43,14 @@ class Subject:
     training: Columns = field(repr=False)
     new: Columns = field(repr=False)
 
+    @property
+    def method(self) -> Estimator[Any]:
+        return self.catalogue.estimator(self.estimator)
+
+    @property
+    def family(self) -> str | None:
+        return self.method.family(self.method.validate(self.params))
+
     @cached_property
     def manifest(self) -> Manifest:
         return self.fit()
@@ -50,9 +58,8 @@ class Subject:
     @cached_property
     def settled(self) -> "Subject":
         """With what the host would tune held at its choice, since other rows are dealt into other folds."""
-        method = self.catalogue.estimator(self.estimator)
-        params = method.validate(self.params)
-        if (name := method.open_parameter(params)) and method.wants_tuning(params):
+        params = self.method.validate(self.params)
+        if (name := self.method.open_parameter(params)) and self.method.wants_tuning(params):
             return replace(self, params=self.params | {name: self.manifest.report.stats[name]})
         return self
 
