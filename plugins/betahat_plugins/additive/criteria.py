@@ -6,6 +6,7 @@ has the exact gradient at the fit, and for a Gaussian model it is exact everywhe
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from betahat.numerics.arrays import EPSILON
-from betahat.numerics.families import Gamma, NegativeBinomial
+from betahat.numerics.families import Curvature, Gamma, NegativeBinomial, Working
 from betahat.numerics.irls import GlmPoint
 from betahat.numerics.least_squares import invert, penalized_factor, solve_normal
 from betahat.plugin import Matrix, Vector
@@ -70,13 +71,26 @@ class Criterion(ABC):
     """`point` is the fit at the log smoothing parameters `logs`."""
 
     def __init__(self, design: AdditiveDesign, logs: Vector, point: GlmPoint) -> None:
-        self.design, self.logs, self.point, self.family = design, logs, point, point.problem.family
-        self._curvature = self.family.curvature(point.eta, point.working)
-        self._gram = design.gram(self._curvature.observed)
+        self.design, self.logs, self.point, self.problem = design, logs, point, point.problem
+        self.family, self.estimates, self._gradient = point.problem.family, point.coefficients, point.gradient
+        self._deviance, self._objective = point.working.deviance, point.objective
+        self._gram = design.gram(point.working.information if self.family.canonical else self._curvature().observed)
         self._here = _Penalized(self._gram, self._parts(logs))
         self._rounding = max((16 * EPSILON) ** 2 * point.magnitude, 1e-300)
         # Added to the deviance, so that an exact fit does not chase its own rounding errors.
         self._floor = self._rounding + 1e-12 * abs(point.objective)
+
+    @cached_property
+    def point(self) -> GlmPoint:
+        return self.problem.at(self.estimates)
+
+    def free_rows(self) -> None:
+        """Makes room for the next fit. They are seldom needed again."""
+        vars(self).pop("point", None)
+
+    def _curvature(self, rows: slice = slice(None)) -> Curvature:
+        deviance, score, information = self.point.working
+        return self.family.curvature(self.point.eta[rows], Working(deviance, score[rows], information[rows]))
 
     @property
     @abstractmethod
@@ -94,7 +108,7 @@ class Criterion(ABC):
     @property
     def noise(self) -> float:
         """How far rounding may move `value`."""
-        typical = np.sqrt(abs(self.point.objective) / self.design.rows)
+        typical = np.sqrt(abs(self._objective) / self.design.rows)
         return float(self._floor + typical * np.sqrt(self._rounding)) / self.dispersion
 
     @property
@@ -115,30 +129,31 @@ class Criterion(ABC):
         """The stand-in, up to a constant."""
 
     def coefficients(self, logs: Vector) -> Vector:
-        return self.point.coefficients + self._step(_Penalized(self._gram, self._parts(logs)))[0]
+        """As the stand-in expects them."""
+        return self.estimates + self._step(_Penalized(self._gram, self._parts(logs)))[0]
 
     def _parts(self, logs: Vector) -> Matrix:
         return np.asarray(np.exp(logs)[:, None] * self.design.penalties)
 
     def _step(self, there: _Penalized) -> tuple[Vector, float]:
         """How the coefficients move under another penalty, and the deviance that they then have."""
-        start = self.point.coefficients
-        score = self.point.gradient + self._here.penalty * start
+        start = self.estimates
+        score = self._gradient + self._here.penalty * start
         step = solve_normal(there.triangle, score - there.penalty * start)
-        return step, max(self.point.working.deviance + step @ (self._gram @ step - 2 * score), 0.0) + self._floor
+        return step, max(self._deviance + step @ (self._gram @ step - 2 * score), 0.0) + self._floor
 
     def _along(self, direction: Vector, there: _Penalized, step: Vector) -> Jet:
         """The change of direction × coefficients."""
-        pulls = there.shares * (there.sqrt * (self.point.coefficients + step))
+        pulls = there.shares * (there.sqrt * (self.estimates + step))
         solved = there.sqrt * solve_normal(there.triangle, direction)
         half = (there.shares * solved) @ there.held @ pulls.T
         return _jet(float(direction @ step), -pulls @ solved, half + half.T)
 
-    def _drift(self, slopes: Vector, root: Matrix) -> Vector:
+    def _drift(self, slopes: Callable[[Curvature], Vector], root: Matrix) -> Vector:
         """The gradient in the coefficients of tr(T'X'WXT), given the weights' slopes in η."""
-        if not slopes.any():
+        if self.family.canonical and self.family.link.name == "identity":
             return np.zeros(self.design.size)
-        return self.design.project(slopes * self.design.squared_norms(root))
+        return self.design.project_norms(root, lambda rows: slopes(self._curvature(rows)))
 
 
 class Reml(Criterion):
@@ -146,7 +161,7 @@ class Reml(Criterion):
 
     @cached_property
     def value(self) -> float:
-        problem, deviance, dispersion = self.point.problem, self.point.objective + self._floor, self.dispersion
+        problem, deviance, dispersion = self.problem, self._objective + self._floor, self.dispersion
         fit = deviance / dispersion - self.design.free_size * np.log(dispersion)
         if isinstance(self.family, Gamma):
             fit -= 2 * _gamma_saturated(problem.weights / dispersion).sum()
@@ -160,12 +175,12 @@ class Reml(Criterion):
     def dispersion(self) -> float:
         if not self.family.estimates_dispersion:
             return 1.0
-        deviance, rows, free = self.point.objective + self._floor, self.design.rows, self.design.free_size
+        deviance, rows, free = self._objective + self._floor, self.design.rows, self.design.free_size
         if not isinstance(self.family, Gamma):
             return deviance / (rows - free)
         from scipy import optimize  # slow to import, and only fits need it
 
-        weights, counts = np.unique(self.point.problem.weights, return_counts=True)
+        weights, counts = np.unique(self.problem.weights, return_counts=True)
 
         def excess(df: float) -> float:
             return float(2 * counts @ _gamma_saturated_slope(weights * df / deviance) - free - df)
@@ -174,16 +189,16 @@ class Reml(Criterion):
 
     @cached_property
     def _weight_drift(self) -> Vector:
-        return self._drift(self._curvature.observed_slope, self._here.root)
+        return self._drift(lambda curvature: curvature.observed_slope, self._here.root)
 
     def nearby(self, logs: Vector) -> Jet:
         there = _Penalized(self._gram, self._parts(logs))
         step, deviance = self._step(there)
-        shares, held, sizes = there.shares, there.held, there.sqrt * (self.point.coefficients + step)
+        shares, held, sizes = there.shares, there.held, there.sqrt * (self.estimates + step)
         pulls = shares * sizes
         fit = _jet(deviance + sizes @ sizes, pulls @ sizes, -2 * pulls @ held @ pulls.T)
         if self.family.estimates_dispersion:
-            now = self.point.objective + self._floor
+            now = self._objective + self._floor
             fit = fit.log(now).times(now / self.dispersion)
         volume = _jet(there.log_determinant, shares @ (np.diag(held) - 1), (shares - shares @ held**2) @ shares.T)
         return fit.plus(volume).plus(self._along(self._weight_drift, there, step)).times(0.5)
@@ -193,11 +208,11 @@ class Reml(Criterion):
         family, eta, score = self.family, self.point.eta, self.point.working.score
         assert isinstance(family, NegativeBinomial)
         mu = family.link.mean(eta)
-        mean = np.average(mu, weights=self.point.problem.weights)
+        mean = np.average(mu, weights=self.problem.weights)
         # The rate at which each row's log variance grows with that, and the rate's slope in η.
         common = (1 + mean / family.theta) / (mean * (1 + mu / family.theta))
         rate, rate_slope = common * mu, common * family.link.slope(eta) / (1 + mu / family.theta)
-        direct = self.design.squared_norms(self._here.root) @ (self._curvature.observed * rate - score * rate_slope)
+        direct = self.design.squared_norms(self._here.root) @ (self._curvature().observed * rate - score * rate_slope)
         moved = solve_normal(self._here.triangle, self.design.project(score * rate))
         return float(direct + self._weight_drift @ moved) / 2
 
@@ -218,7 +233,7 @@ class Gcv(Criterion):
 
     @cached_property
     def _expected_gram(self) -> Matrix:
-        return self.design.gram(self.point.working.information)
+        return self._gram if self.family.canonical else self.design.gram(self.point.working.information)
 
     @cached_property
     def _expected(self) -> _Penalized:
@@ -226,24 +241,24 @@ class Gcv(Criterion):
 
     @cached_property
     def value(self) -> float:
-        rows, deviance, edf = self.design.rows, self.point.working.deviance + self._floor, self._expected.edf
+        rows, deviance, edf = self.design.rows, self._deviance + self._floor, self._expected.edf
         if not self.family.estimates_dispersion:
             return deviance / 2 + edf
         return float(rows * (np.log(deviance) / 2 - np.log(rows - edf)))
 
     @property
     def dispersion(self) -> float:
-        return (self.point.working.deviance + self._floor) / self.design.rows if self.family.estimates_dispersion else 1
+        return (self._deviance + self._floor) / self.design.rows if self.family.estimates_dispersion else 1
 
     @cached_property
     def _weight_drift(self) -> Vector:
         root = self._expected.root
-        return self._drift(self._curvature.expected_slope, root @ (root.T * self._expected.sqrt))
+        return self._drift(lambda curvature: curvature.expected_slope, root @ (root.T * self._expected.sqrt))
 
     def nearby(self, logs: Vector) -> Jet:
         there = _Penalized(self._gram, self._parts(logs))
         step, deviance = self._step(there)
-        coefficients, shares = self.point.coefficients + step, there.shares
+        coefficients, shares = self.estimates + step, there.shares
         pulls, loose = shares * (there.sqrt * coefficients), there.held - there.held @ there.held
         _, gradient, hessian = self._along(-2 * there.penalty * coefficients, there, step)
         fit = Jet(deviance, gradient, hessian + 2 * pulls @ loose @ pulls.T)

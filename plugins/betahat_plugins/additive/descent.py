@@ -35,6 +35,7 @@ def descend(training: Training, now: Criterion, region: Region) -> Descent:
         logs, gain = minimize(functools.partial(region.stand_in, now), now.logs, *region.box(now.logs))
         family, theta_gain, theta_move = _next_theta(now, region.radius)
         gain += theta_gain
+
         if gain <= TOLERANCE + (rounds > 1) * now.blur:
             if region.is_fresh or restarts == _RESTARTS:
                 return Descent(now, rounds, True)
@@ -56,9 +57,10 @@ def descend(training: Training, now: Criterion, region: Region) -> Descent:
 
 
 def refit(now: Criterion, family: Family, logs: Vector) -> Criterion | None:
-    assert isinstance(now.point.problem, PenalizedProblem)
-    problem = dataclasses.replace(now.point.problem, family=family, penalty=np.exp(logs) @ now.design.penalties)
-    for guess in (now.coefficients(logs), now.point.coefficients):
+    assert isinstance(now.problem, PenalizedProblem)
+    problem = dataclasses.replace(now.problem, family=family, penalty=np.exp(logs) @ now.design.penalties)
+    now.free_rows()
+    for guess in (now.coefficients(logs), now.estimates):
         start = problem.at(guess)
         if np.isfinite(start.objective) and (solution := maximize(problem.at, start, _SCORING_STEPS)).converged:
             return type(now)(now.design, logs, solution.point)
@@ -67,7 +69,7 @@ def refit(now: Criterion, family: Family, logs: Vector) -> Criterion | None:
 
 def _next_theta(now: Criterion, radius: float) -> tuple[Family, float, float]:
     """The family to try next, what it should gain, and how far it moves log(1 + mean/theta)."""
-    family, y, weights = now.family, now.point.problem.response, now.point.problem.weights
+    family, y, weights = now.family, now.problem.response, now.problem.weights
     if not isinstance(family, NegativeBinomial):
         return family, 0.0, 0.0
     assert isinstance(now, Reml)

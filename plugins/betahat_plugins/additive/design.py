@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +16,11 @@ from betahat_plugins.additive.smooths import SmoothBasis, knots_of, level_names
 from betahat_plugins.linear.inference import estimable_basis
 
 MOST_COEFFICIENTS = 2_000
-# B-splines take over four times the room of their data. So many runs of them (18 MiB) are kept from pass to pass.
-_KEPT_RUNS = 1 << 19
+# B-splines take over four times the room of their data. Up to so many runs (36 MiB), they are kept between passes.
+_KEPT_RUNS = 1 << 20
+_COMPARED = 1 << 14
+
+BSplines = tuple[NDArray[Any], Matrix]  # the starts and values of `kernels`
 
 
 class Component(NamedTuple):
@@ -53,7 +56,7 @@ class AdditiveDesign:
         # Eight equal blocks share the cores evenly. A block must also repay the adding of its cross-products.
         width = 1 + self._runs + self.free_size // 8
         self._blocking = self.rows, 4 * width, max(min(-(-self.rows // 8), (1 << 17) // width), 4 * self.size)
-        self._kept: dict[tuple[int, int], tuple[NDArray[Any], Matrix]] = {}
+        self._kept: dict[tuple[int, int], BSplines] = {}
         self._last_gram: tuple[Vector, Matrix] | None = None
 
     def _components(self, column: int) -> Iterator[Component]:
@@ -65,7 +68,7 @@ class AdditiveDesign:
                 curved = range(coefficient, coefficient := coefficient + curves)
                 yield Component(name, smooth, straight, curved, range(penalty, penalty := penalty + count))
 
-    def _b_splines(self, rows: slice) -> tuple[NDArray[Any], Matrix]:
+    def _b_splines(self, rows: slice) -> BSplines:
         if kept := self._kept.get((rows.start, rows.stop)):
             return kept
         shape = (rows.stop - rows.start, self._runs)
@@ -74,36 +77,43 @@ class AdditiveDesign:
         for smooth in self.smooths:
             smooth.expand(rows, column, first, starts, values)
             column, first = column + smooth.b_splines * len(smooth.names), first + smooth.runs
-        if rows.stop * self._runs <= _KEPT_RUNS:
+        if self.rows * self._runs <= _KEPT_RUNS:
             self._kept[rows.start, rows.stop] = starts, values
         return starts, values
 
     def times(self, coefficients: Vector) -> Vector:
         from betahat_plugins.additive import kernels
 
-        out = self._free.times(coefficients[: self.free_size])
-        local = self._to_b_splines @ coefficients[self.free_size :]
-        map_blocks(lambda rows: kernels.times(*self._b_splines(rows), local, out[rows]), *self._blocking)
+        out, (free, curved) = np.empty(self.rows), np.split(coefficients, [self.free_size])
+        local = self._to_b_splines @ curved
+
+        def fill(rows: slice) -> None:
+            out[rows] = self._free.part(rows).times(free)
+            kernels.times(*self._b_splines(rows), local, out[rows])
+
+        map_blocks(fill, *self._blocking)
         return out
 
     def project(self, values: Vector) -> Vector:
+        return self._project(lambda rows, _: values[rows])
+
+    def _project(self, values_of: Callable[[slice, BSplines], Vector]) -> Vector:
         from betahat_plugins.additive import kernels
 
-        def product(rows: slice) -> Matrix:
-            out = np.zeros((1, len(self._to_b_splines)))
-            kernels.project(*self._b_splines(rows), values[None, rows], out)
-            return out
+        def product(rows: slice) -> Vector:
+            out, b_splines = np.zeros((1, len(self._to_b_splines))), self._b_splines(rows)
+            values = values_of(rows, b_splines)
+            kernels.project(*b_splines, values[None], out)
+            return np.append(self._free.part(rows).project(values), out)
 
-        local = sum_blocks(product, *self._blocking)[0]
-        return np.concatenate([self._free.project(values), local @ self._to_b_splines])
+        free, local = np.split(sum_blocks(product, *self._blocking), [self.free_size])
+        return np.concatenate([free, local @ self._to_b_splines])
 
     def gram(self, weights: Vector) -> Matrix:
         """X'WX, for weights of either sign. The last is kept, since a Gaussian model asks for no other."""
         from betahat_plugins.additive import kernels
 
-        # The last step of a fit moves the weights by too little to matter.
-        slack = min(1e-11 * self.rows, 1e-6)
-        if self._last_gram and np.all(np.abs(weights - self._last_gram[0]) <= np.abs(slack * weights)):
+        if self._last_gram and _agree(weights, self._last_gram[0]):
             return self._last_gram[1]
         free, count = self.free_size, len(self._to_b_splines)
 
@@ -127,19 +137,39 @@ class AdditiveDesign:
     def factor(self, weights: Vector) -> Matrix:
         return penalized_factor(self.gram(weights), np.zeros(self.size))
 
-    def squared_norms(self, root: Matrix) -> Vector:
-        """The diagonal of XTT'X'."""
+    def _norms(self, root: Matrix) -> Callable[[slice, BSplines], Vector]:
         from betahat_plugins.additive import kernels
 
         free, local = root[: self.free_size], self._to_b_splines @ root[self.free_size :]
-        square, cross = local @ local.T, free @ local.T
-        out = self._free.squared_norms(np.transpose(np.linalg.qr(free.T, mode="r")))
+        square, cross, narrow = local @ local.T, free @ local.T, np.linalg.qr(free.T, mode="r")
 
-        def add(rows: slice) -> None:
-            kernels.quadratic(*self._b_splines(rows), square, self._free.block(rows).T, cross, out[rows])
+        def norms(rows: slice, b_splines: BSplines) -> Vector:
+            block = self._free.block(rows).T
+            turned = narrow @ block
+            out: Vector = np.einsum("ij,ij->j", turned, turned)
+            kernels.quadratic(*b_splines, square, block, cross, out)
+            return out
 
-        map_blocks(add, *self._blocking)
-        return out
+        return norms
+
+    def squared_norms(self, root: Matrix) -> Vector:
+        """The diagonal of XTT'X'."""
+        norms = self._norms(root)
+        return np.concatenate(map_blocks(lambda rows: norms(rows, self._b_splines(rows)), *self._blocking))
+
+    def project_norms(self, root: Matrix, factors: Callable[[slice], Vector]) -> Vector:
+        """X' times the product of those and each block's factors."""
+        norms = self._norms(root)
+        return self._project(lambda rows, b_splines: factors(rows) * norms(rows, b_splines))
+
+
+def _agree(weights: Vector, others: Vector) -> bool:
+    """The last step of a fit moves the weights by too little to matter."""
+    slack = min(1e-11 * len(weights), 1e-6)
+    blocks = (slice(start, start + _COMPARED) for start in range(0, len(weights), _COMPARED))
+    return weights is others or all(
+        np.all(abs(weights[rows] - others[rows]) <= abs(slack * weights[rows])) for rows in blocks
+    )
 
 
 def _bases(training: Training) -> list[SmoothBasis]:

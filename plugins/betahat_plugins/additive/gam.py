@@ -1,5 +1,6 @@
 """Generalized additive models."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -62,7 +63,7 @@ class Gam(Estimator[GamParams]):
 
     def fit(self, training: Training, params: GamParams) -> Fit:
         family, y = make_family(params.family, params.link), checked_response(training, params.family)
-        design = AdditiveDesign(training)
+        family, design = replace(family, compiled=True), AdditiveDesign(training)
         if design.free_size == design.rows and (family.estimates_dispersion or family.nuisance):
             raise Refusal(
                 "TOO_FEW_ROWS",

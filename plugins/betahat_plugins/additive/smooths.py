@@ -61,7 +61,9 @@ class SmoothBasis:
     def __init__(self, smooth: Smooth, knots: list[Vector]) -> None:
         self.smooth, self.names = smooth, level_names(smooth)
         self.margins = [Margin(one) for one in knots]
-        self.variables = list(np.require(smooth.values.T, requirements=["C", "W"]))  # one type, so one compilation
+        self.variables = list(np.ascontiguousarray(smooth.values.T))
+        for variable in self.variables:
+            variable.flags.writeable = False  # one type, so one compilation
         self.pieces = list(map(_pieces, knots, self.variables))
         self.runs = 4 ** (len(knots) - 1)
         self.b_splines = math.prod(len(one) + 2 for one in knots)

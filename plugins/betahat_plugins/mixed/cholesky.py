@@ -4,7 +4,7 @@ The columns that stay sparse come first. Nested groups fill nothing in, so all o
 corner that is nearly full, and LAPACK takes that.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from scipy import linalg, sparse
@@ -48,14 +48,16 @@ class Pattern:
 
 
 class Factor:
-    """Each row of U has its `values` at its `places`. `log_determinant` is NaN if rounding leaves no factor."""
+    """`log_determinant` is NaN if rounding leaves no factor."""
 
-    def __init__(self, pattern: Pattern, places: Indices, values: Matrix, weights: Vector) -> None:
-        self._pattern, self._places, self._values = pattern, places, values
+    def __init__(self, pattern: Pattern, blocks: Iterable[tuple[Indices, Matrix, Vector]]) -> None:
+        """Each block has the places of some rows of U, their values there, and their weights."""
+        self._pattern = pattern
         self._entries = entries = np.zeros(pattern.entries)
         diagonal = pattern.starts[:-1]
         entries[diagonal] = 1.0
-        kernels.add_products(*pattern.layout, entries, places, values, weights)
+        for block in blocks:
+            kernels.add_products(*pattern.layout, entries, *block)
         before = entries[diagonal]
         kernels.eliminate(*pattern.layout, entries)
         failed = pattern.tail and linalg.lapack.dpotrf(pattern.corner(entries), lower=True, overwrite_a=True)[1]
@@ -72,16 +74,20 @@ class Factor:
         kernels.substitute_back(*pattern.layout, self._entries, solved)
         return solved.reshape(sides.shape)
 
-    def solved_rows(self) -> Matrix:
-        """U(I + U'WU)⁻¹ at U's own places. That needs the inverse only where the factor has entries."""
+    def row_solver(self) -> Callable[[Indices, Matrix], Matrix]:
+        """U(I + U'WU)⁻¹ for some rows, at their own places. That needs the inverse only where the factor is filled."""
         pattern, inverse = self._pattern, np.zeros_like(self._entries)
         if pattern.tail:
             pattern.corner(inverse)[:] = pattern.corner(self._entries)
             linalg.lapack.dpotri(pattern.corner(inverse), lower=True, overwrite_c=True)
         kernels.invert_head(*pattern.layout, self._entries, inverse)
-        products = np.zeros_like(self._values)
-        kernels.multiply_rows(*pattern.layout, inverse, self._places, self._values, products)
-        return products
+
+        def solved(places: Indices, values: Matrix) -> Matrix:
+            products = np.zeros_like(values)
+            kernels.multiply_rows(*pattern.layout, inverse, places, values, products)
+            return products
+
+        return solved
 
     def state(self) -> State:
         """What `uncertainty.StoredFactor` reads."""

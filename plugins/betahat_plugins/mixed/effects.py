@@ -1,14 +1,18 @@
 """The random effects' design Z, and the root Λ of their covariance: the effects are Λu, with u standard normal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from betahat.numerics.least_squares import Basis, find_basis, invert
+from betahat.numerics.blocks import map_blocks, sum_blocks
+from betahat.numerics.least_squares import Basis, DenseDesign, find_basis, invert
 from betahat.plugin import Grouping, Indices, Matrix, Refusal, Training, Vector, listed, quoted
+from betahat_plugins.mixed import kernels
 from betahat_plugins.mixed.cholesky import Factor, Pattern
+
+_RUN_CELLS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -62,14 +66,32 @@ def random_terms(training: Training, information: Vector) -> list[RandomTerm]:
     return terms
 
 
-def design_rows(terms: Sequence[RandomTerm], rows: int) -> tuple[Indices, Matrix]:
-    """The places and values of each row of Z."""
+def in_turn(rows: int, width: int) -> Iterator[slice]:
+    """Runs of rows that stay in the cache, for work that threads cannot share."""
+    step = max(_RUN_CELLS // max(width, 1), 16 * width)
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def design_rows(terms: Sequence[RandomTerm], rows: slice | Indices, count: int) -> tuple[Indices, Matrix]:
+    """The places and values of `count` rows of Z."""
     width = sum(term.width for term in terms)
-    places, values = np.empty((rows, width), np.intp), np.empty((rows, width))
+    places, values = np.empty((count, width), np.intp), np.empty((count, width))
     for term in terms:
-        places[:, term.columns] = term.firsts[term.grouping.codes, None] + np.arange(term.width)
-        values[:, term.columns] = term.basis.design.block(slice(None)) @ term.scaling
+        places[:, term.columns] = term.firsts[term.grouping.codes[rows], None] + np.arange(term.width)
+        values[:, term.columns] = term.basis.design.block(rows) @ term.scaling
     return places, values
+
+
+class _Uncentred(DenseDesign):
+    """A matrix that needs no centring, and so no copies."""
+
+    def gram(self, weights: Vector | None) -> Matrix:
+        assert weights is None
+        return sum_blocks(lambda rows: self.matrix[rows].T @ self.matrix[rows], self.rows, self.size, self.run)
+
+
+def triangle_of(matrix: Matrix) -> Matrix:
+    return _Uncentred(matrix, np.zeros(matrix.shape[1]), intercept=False).factor(None)
 
 
 class Effects:
@@ -88,9 +110,46 @@ class Effects:
         """For each column, the spread at which its effects move the linear predictor by about 1, or by sigma."""
         return np.sqrt([information / term.groups for term in self.terms for _ in range(term.width)])
 
-    def factor(self, loaded: Matrix, weights: Vector) -> Factor:
-        """`loaded` is the values of ZΛ."""
-        return Factor(self.pattern, self.places, loaded, weights)
+    def factor(self, root: Matrix, weights: Vector | None = None) -> Factor:
+        """Of I + Λ'Z'WZΛ."""
+        return Factor(
+            self.pattern,
+            (
+                (
+                    self.places[rows],
+                    self.values[rows] @ root,
+                    np.ones(rows.stop - rows.start) if weights is None else weights[rows],
+                )
+                for rows in in_turn(*self.values.shape)
+            ),
+        )
+
+    def leverages(self, root: Matrix, factor: Factor, weights: Vector | None = None) -> tuple[Vector, Matrix]:
+        """Each row's, were the coefficients known; and the derivative in `root` of half the log determinant."""
+        solver, leverages = factor.row_solver(), np.empty(len(self.values))
+
+        def slope(rows: slice) -> Matrix:
+            loaded = self.values[rows] @ root
+            solved = solver(self.places[rows], loaded)
+            if weights is not None:
+                solved *= weights[rows, None]
+            np.einsum("ij,ij->i", loaded, solved, out=leverages[rows])
+            return self.values[rows].T @ solved
+
+        return leverages, sum_blocks(slope, len(leverages), 4 * len(root))
+
+    def stacked(self, root: Matrix, modes: Matrix, sides: Matrix) -> Matrix:
+        """For each column, the residuals `sides` - ZΛu, and below them its `modes` u."""
+        stacked, moves = np.empty((len(sides) + len(modes), sides.shape[1])), self.each_group(root, modes)
+        stacked[len(sides) :] = modes
+
+        def fill(rows: slice) -> None:
+            kernels.subtract_rows(
+                self.places[rows], self.values[rows], moves, np.ascontiguousarray(sides[rows]), stacked[rows]
+            )
+
+        map_blocks(fill, *sides.shape)
+        return stacked
 
     def each_group(self, root: Matrix, values: Matrix) -> Matrix:
         """Λ times something with a row for each entry of u."""

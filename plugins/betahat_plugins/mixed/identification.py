@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betahat.plugin import Matrix, Refusal, Training, Vector, listed, quoted
+from betahat.numerics.blocks import sum_blocks
+from betahat.plugin import Indices, Matrix, Refusal, Training, Vector, listed, quoted
 from betahat_plugins.mixed.effects import Effects, RandomTerm
 from betahat_plugins.mixed.likelihood import Evaluation
 
@@ -45,7 +46,8 @@ def check_spreads(
     training: Training, effects: Effects, best: Evaluation, eta: Vector, y: Vector, family: str
 ) -> list[str]:
     """Refuses a fit that separates the rows within each group, and has notes for a variance that is merely huge."""
-    variances, notes = np.mean(np.square(effects.values @ best.covariance.root), axis=0), []
+    root = best.covariance.root
+    variances, notes = np.diag(root.T @ (effects.values.T @ effects.values) @ root) / len(y), []
     for term in effects.terms:
         spread, name = np.sqrt(variances[term.columns].sum()), quoted(term.grouping.name)
         if spread > _ABSURD and family == "binomial" and np.all(y == (eta > 0)):
@@ -70,24 +72,19 @@ def check_identifiable(effects: Effects, scale: Vector, fixed: Matrix, has_resid
     """
     pairs = [(term, a, b) for term in effects.terms for a in range(term.width) for b in range(a + 1)]
     random = np.random.default_rng(0)
-    products, changes = np.zeros((1 + len(pairs),) * 2), np.empty((1 + len(pairs), len(scale)))
-    values = (effects.values * scale[:, None]).T
+    columns = np.reshape([(term.columns.start + a, term.columns.start + b) for term, a, b in pairs], (-1, 2)).T
+    products = np.zeros((1 + len(pairs),) * 2)
     for _ in range(max((term.width for term in effects.terms), default=0) + 1):
         probe = random.uniform(-1, 1, len(scale))
-        changes[0] = probe - fixed @ (probe @ fixed)
-        sums = (effects.transposed @ (scale * changes[0]))[effects.places.T]
-        for row, (term, a, b) in enumerate(pairs, 1):
-            a, b = a + term.columns.start, b + term.columns.start
-            changes[row] = values[a] * sums[b] + values[b] * sums[a]
-        changes -= changes @ fixed @ fixed.T
-        products += changes @ changes.T
+        products += _products(effects, scale, fixed, probe - fixed @ (probe @ fixed), columns.astype(np.intp))
+    squares = np.einsum("ij,ij,i->j", effects.values, effects.values, np.square(scale))
 
     sizes = np.diag(products).copy()
     if has_residual:
         products -= np.outer(products[0], products[0]) / products[0, 0]
     for row, (term, a, b) in enumerate(pairs, 1):
         # Where X spans Z, the change is all rounding, so it is also held against what it would be without X.
-        typical = np.prod([values[one + term.columns.start] @ values[one + term.columns.start] for one in (a, b)])
+        typical = squares[term.columns][a] * squares[term.columns][b]
         if not products[row, row] > _DISTINCT * max(sizes[row], _DISTINCT * typical / term.groups):
             names = dict.fromkeys(term.grouping.column_names[one] for one in (b, a))
             raise Refusal(
@@ -97,3 +94,21 @@ def check_identifiable(effects: Effects, scale: Vector, fixed: Matrix, has_resid
                 "not vary within them. Leave that effect out",
             )
         products -= np.outer(products[row], products[row]) / products[row, row]
+
+
+def _products(effects: Effects, scale: Vector, fixed: Matrix, probe: Vector, columns: Indices) -> Matrix:
+    """The inner products, beyond X, of the probe and of what each pair of Z's columns makes of it."""
+    totals, (a, b) = effects.transposed @ (scale * probe), columns
+
+    def changes(rows: slice) -> Matrix:
+        values, sums = effects.values[rows].T * scale[rows], totals[effects.places[rows].T]
+        return np.vstack([probe[rows], values[a] * sums[b] + values[b] * sums[a]])
+
+    blocking = len(probe), 2 * (1 + len(a)), 512
+    along = sum_blocks(lambda rows: changes(rows) @ fixed[rows], *blocking)
+
+    def products(rows: slice) -> Matrix:
+        left = changes(rows) - along @ fixed[rows].T
+        return left @ left.T
+
+    return sum_blocks(products, *blocking)

@@ -2,6 +2,7 @@
 
 Its entries lie in one vector, column by column. `starts` has the position of each column's diagonal. `rows` has the row
 of each entry in the `head` sparse columns, in order, with room for all that a Cholesky factor fills in.
+An unsigned index spares an inner loop the test for a negative one.
 """
 
 import math
@@ -45,12 +46,12 @@ def trace_fill(pointers: Indices, columns: Indices, head: int, ends: Indices, ro
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _seek(rows: Indices, low: int, high: int, row: int) -> int:
-    while rows[low] != row:
-        middle = (low + high) >> 1
-        if rows[middle] > row:
-            high = middle
-        else:
-            low = middle
+    count = high - low
+    # With no branch on the rows, which could not be predicted.
+    while count > 1:
+        half = count >> 1
+        low += half * (rows[low + half] <= row)
+        count -= half
     return low
 
 
@@ -108,8 +109,8 @@ def eliminate(starts: Indices, rows: Indices, head: int, entries: Vector) -> Non
                     at = _seek(rows, at + 1, starts[column + 1], rows[b])
                     entries[at] -= value * entries[b]
             else:
-                for b in range(a + 1, end):
-                    entries[at + rows[b] - column] -= value * entries[b]
+                for b in range(np.uintp(a + 1), np.uintp(end)):
+                    entries[np.uintp(at - column + rows[b])] -= value * entries[b]
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -122,13 +123,12 @@ def invert_head(starts: Indices, rows: Indices, head: int, factor: Vector, inver
             column, value = rows[a], factor[a]
             at = starts[column]
             total = inverse[a] + inverse[at] * value
-            for b in range(a + 1, end):
+            for b in range(np.uintp(a + 1), np.uintp(end)):
                 if column < head:
                     at = _seek(rows, at + 1, starts[column + 1], rows[b])
-                else:
-                    at = starts[column] + rows[b] - column
-                total += inverse[at] * factor[b]
-                inverse[b] += inverse[at] * value
+                entry = inverse[np.uintp(at if column < head else at - column + rows[b])]
+                total += entry * factor[b]
+                inverse[b] += entry * value
             inverse[a] = -total / factor[first]
             diagonal -= inverse[a] * value
         inverse[first] = diagonal / factor[first]
@@ -152,6 +152,17 @@ def substitute_back(starts: Indices, rows: Indices, head: int, factor: Vector, s
                 sides[pivot, side] -= factor[at] * sides[rows[at], side]
         for side in range(sides.shape[1]):
             sides[pivot, side] /= factor[starts[pivot]]
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def subtract_rows(places: Indices, values: Matrix, factors: Matrix, sides: Matrix, out: Matrix) -> None:
+    """`sides` less U times `factors`."""
+    for row in range(len(values)):
+        for side in range(sides.shape[1]):
+            total = 0.0
+            for a in range(values.shape[1]):
+                total += values[row, a] * factors[places[row, a], side]
+            out[row, side] = sides[row, side] - total
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

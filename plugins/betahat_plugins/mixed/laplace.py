@@ -1,5 +1,6 @@
 """Laplace's approximation to the likelihood of a binomial or Poisson response, with its exact gradient."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,12 +8,13 @@ import numpy as np
 from betahat.numerics.arrays import EPSILON
 from betahat.numerics.families import Family, Working
 from betahat.numerics.irls import GlmProblem
-from betahat.numerics.least_squares import Basis, DenseDesign, invert
+from betahat.numerics.least_squares import Basis, invert
 from betahat.plugin import Matrix, Training, Vector
 from betahat_plugins.linear.estimation import estimate_from, valid_start
+from betahat_plugins.linear.head_start import head_start
 from betahat_plugins.mixed.cholesky import Factor
 from betahat_plugins.mixed.covariance import Covariance, independent
-from betahat_plugins.mixed.effects import Effects, design_rows, random_terms
+from betahat_plugins.mixed.effects import Effects, design_rows, random_terms, triangle_of
 from betahat_plugins.mixed.identification import check_groups_are_mixed, check_identifiable, check_rows
 from betahat_plugins.mixed.likelihood import Evaluation
 
@@ -30,18 +32,22 @@ class _Mode(NamedTuple):
     factor: Factor
 
 
+def _plain_fit(training: Training, basis: Basis, problem: GlmProblem) -> tuple[Vector, Vector]:
+    """The coefficients without random effects, and each row's information. If they are infinite, so are those with."""
+    start = head_start(basis, problem) or valid_start(training, problem)
+    plain = estimate_from(training, basis, start, "leave out the rows that it decides").point
+    return plain.coefficients, plain.working.information
+
+
 class LaplaceLikelihood:
     """For a canonical link. The extra coordinates are the coefficients' distances from those without random effects."""
 
     def __init__(self, training: Training, basis: Basis, y: Vector, family: Family) -> None:
         weights = training.weights
         offset = np.zeros(len(y)) if training.offset is None else training.offset
-        self._problem = GlmProblem(basis.design, family, y, weights, offset)
+        self._problem = GlmProblem(basis.design, replace(family, compiled=True), y, weights, offset)
         self._design, self.extra = basis.design, basis.design.size
-        # Where the estimate without random effects is infinite, so is that with them.
-        start = valid_start(training, self._problem)
-        plain = estimate_from(training, basis, start, "leave out the rows that it decides").point
-        self._start, information = plain.coefficients, plain.working.information
+        self._start, information = _plain_fit(training, basis, self._problem)
 
         # A row that the fixed effects all but decide may still be the only one to show a random slope.
         terms = random_terms(training, information + 1e-3 * information.mean())
@@ -50,9 +56,9 @@ class LaplaceLikelihood:
             check_rows(terms, len(y))
         if family.highest == 1:
             check_groups_are_mixed(training, terms, y)
-        self.effects = Effects(training, terms, *design_rows(terms, len(y)))
-        orthonormal = basis.design.block(slice(None), np.sqrt(weights)) @ invert(basis.triangle)
-        check_identifiable(self.effects, np.sqrt(weights), orthonormal, has_residual=single_trials)
+        self.effects = Effects(training, terms, *design_rows(terms, slice(None), len(y)))
+        scale, to_unit = np.sqrt(weights), invert(basis.triangle)
+        check_identifiable(self.effects, scale, basis.design.block(slice(None), scale) @ to_unit, single_trials)
 
         self.spreads = self.effects.unit_spreads(information.sum())
         self.to_design = self._conditional_root(Covariance(terms, independent(terms, self.spreads)), information)
@@ -61,8 +67,8 @@ class LaplaceLikelihood:
 
     def at(self, covariance: Covariance, extra: Vector) -> Evaluation | None:
         effects, root = self.effects, covariance.root
-        coefficients, loaded = self._start + self.to_design @ extra, effects.values @ root
-        mode = self._mode(covariance, loaded, self._design.times(coefficients) + self._problem.offset)
+        coefficients = self._start + self.to_design @ extra
+        mode = self._mode(covariance, coefficients)
         if mode is None:
             return None
         u, eta, working, factor = mode
@@ -71,21 +77,19 @@ class LaplaceLikelihood:
             self._least, self._guess = deviance, effects.each_group(covariance.axes, u)
 
         # The determinant depends on η through the weights, and η on the coordinates through the mode.
-        solved = factor.solved_rows() * working.information[:, None]
-        leverages = np.einsum("ij,ij->i", loaded, solved)
-        through_weights = leverages * self._problem.family.link.bend(eta)
+        leverages, volume = effects.leverages(root, factor, working.information)
+        leverage, in_eta = float(leverages.sum()), leverages
+        in_eta *= self._problem.family.link.bend(eta)
+        in_eta -= 2 * working.score
         # The deviance's own slope in u is zero but for rounding, which large counts would magnify.
-        in_u = effects.each_group(root.T, effects.transposed @ (through_weights - 2 * working.score)) + 2 * u
+        in_u = effects.each_group(root.T, effects.transposed @ in_eta) + 2 * u
         through_mode = factor.solve(in_u)
-        moved = effects.design @ effects.each_group(root, through_mode)
-        in_eta = through_weights - working.information * moved - 2 * working.score
-        in_root = 2 * effects.values.T @ solved + effects.slope(effects.transposed @ in_eta, u)
+        in_eta -= working.information * (effects.design @ effects.each_group(root, through_mode))
+        in_root = 2 * volume + effects.slope(effects.transposed @ in_eta, u)
         in_root += effects.slope(effects.transposed @ working.score, through_mode)
         slope = np.append(covariance.gradient(in_root), self._design.project(in_eta) @ self.to_design)
         magnitude = float(working.information @ np.square(1 + np.abs(eta))) + factor.cancellation
-        return Evaluation(
-            deviance, slope, magnitude, covariance, factor, coefficients, u, float(leverages.sum()), working.pearson
-        )
+        return Evaluation(deviance, slope, magnitude, covariance, factor, coefficients, u, leverage, working.pearson)
 
     def log_likelihood(self, best: Evaluation) -> float:
         return self._problem.family.log_likelihood(self._problem.response, self._problem.weights, best.deviance)
@@ -107,17 +111,17 @@ class LaplaceLikelihood:
     def _conditional_root(self, covariance: Covariance, information: Vector) -> Matrix:
         """A root of the coefficients' covariance, were these the effects' covariance and the rows' information."""
         effects = self.effects
-        factor = effects.factor(effects.values @ covariance.root, information)
+        factor = effects.factor(covariance.root, information)
         coupling = self._coupling(covariance, factor, information)
-        left = self._design.block(slice(None)) - effects.design @ effects.each_group(covariance.root, coupling)
-        stacked = np.concatenate([left * np.sqrt(information)[:, None], coupling])
-        return invert(DenseDesign(stacked, np.zeros(self.extra), intercept=False).factor(None))
+        stacked = effects.stacked(covariance.root, coupling, self._design.block(slice(None)))
+        stacked[: len(information)] *= np.sqrt(information)[:, None]
+        return invert(triangle_of(stacked))
 
-    def _mode(self, covariance: Covariance, loaded: Matrix, fixed: Vector) -> _Mode | None:
+    def _mode(self, covariance: Covariance, coefficients: Vector) -> _Mode | None:
         """Minimises deviance + u'u, which is convex."""
         problem, effects, root = self._problem, self.effects, covariance.root
         u = effects.each_group(covariance.axes.T, self._guess)
-        eta = fixed + effects.design @ effects.each_group(root, u)
+        eta = self._design.times(coefficients) + problem.offset + effects.design @ effects.each_group(root, u)
         step, move, ceiling, last = np.zeros_like(u), np.zeros_like(eta), np.inf, False
         for _ in range(_MOST_TRIALS):
             trial_u, trial_eta = u + step, eta + move
@@ -128,7 +132,7 @@ class LaplaceLikelihood:
                     break
                 step, move = step / 2, move / 2
                 continue
-            u, eta, factor = trial_u, trial_eta, effects.factor(loaded, working.information)
+            u, eta, factor = trial_u, trial_eta, effects.factor(root, working.information)
             if not np.isfinite(factor.log_determinant):
                 break
             if last:
