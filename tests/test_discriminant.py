@@ -176,6 +176,31 @@ def test_many_rows_and_classes(answer, estimator, params):
     assert_allclose(answer(estimator, params, data, new), expected, 1e-7, 1e-200)
 
 
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_classes_of_very_different_sizes_and_conditions_from_one_pass(answer, weights):
+    data = simulate(9000, 8)
+    data["y"][data["y"] == "c02"], data["y"][:5], data["y"][-30:] = "c01", "c02", "c03"
+    data["x"][-30:, 1] = data["x"][-30:, 0] + np.round(data["x"][-30:, 1] * 2**6) / 2**20
+    new, params = np.vstack([between(data["x"]), data["x"][:2], data["x"][-2:]]), {"shrinkage": 1e-4}
+    expected = by_definition("qda", params, data, new, data.get(weights))
+    assert_allclose(
+        answer("qda", params, data | {"x": data["x"] + 2**30}, new + 2**30, weights), expected, 1e-6, 1e-200
+    )
+
+
+def test_merged_folds_know_nothing_of_the_one_left_out(client):
+    data = simulate(900, 5)
+    data["fold"][(data["y"] == "c02") & (data["fold"] == 2)] = 0
+    data["x"][0, 0] = 1e12
+    grid, mistakes = [2, 0.5, 0], 0
+    for held in data["fold"] == np.arange(3)[:, None]:
+        test, rest = ({column: values[rows] for column, values in data.items()} for rows in (held, ~held))
+        report = client.path("shrunken_centroids", rest, "y ~ x", grid=grid, test=test)
+        mistakes += held.sum() * report.tables["path"]["test_loss"]
+    report = client.path("shrunken_centroids", data, "y ~ x", grid=grid, folds="fold")
+    assert_allclose(900 * report.tables["path"]["cv_loss"], mistakes)
+
+
 def test_one_row_with_nearly_all_the_weight(answer):
     data = simulate(3000, 3)
     data["w"][7:10] = 1e8
@@ -222,7 +247,7 @@ def test_shrunken_centroids_report_the_columns_that_they_use(client, name):
     assert_allclose(client.predict(empty.ref, data)["probability[c00]"], 0.5)
 
 
-@pytest.mark.parametrize("shape", [TALL, WIDE])
+@pytest.mark.parametrize("shape", [TALL, WIDE, (600, 6)])
 @pytest.mark.parametrize(
     ("estimator", "params", "over", "grid"),
     [

@@ -1,6 +1,6 @@
 """Nearest shrunken centroids (Tibshirani, Hastie, Narasimhan and Chu, 2002)."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -17,10 +17,13 @@ from betahat_plugins.discriminant.classes import (
     check_varying,
     describe,
     separation,
+    shared,
     without_each,
 )
 from betahat_plugins.discriminant.pooled import inverse
-from betahat_plugins.discriminant.scatter import Sample
+from betahat_plugins.discriminant.scatter import Sample, Scatter
+
+_ROWS_PER_CELL = 20
 
 
 class CentroidParams(PriorParams):
@@ -34,9 +37,8 @@ class CentroidParams(PriorParams):
 class _Contrasts:
     """Each class's mean less the overall one, with the columns in the order that a falling threshold admits them."""
 
-    def __init__(self, training: Training, params: CentroidParams, weights: Vector) -> None:
-        training.reserve(8 * 10 * len(training.classes) * training.matrix.shape[1])
-        self.scatter = scatter = Sample(training.matrix, training.response, weights, products=False).scatter
+    def __init__(self, training: Training, params: CentroidParams, scatter: Scatter) -> None:
+        self.scatter = scatter
         check_varying(scatter)
         self.priors = priors_of(training, params, scatter.totals)
         # The median keeps a column that happens to vary little from standing out.
@@ -70,6 +72,28 @@ class _Contrasts:
         }
 
 
+def _scatter(training: Training, weights: Vector) -> Scatter:
+    training.reserve(8 * 12 * len(training.classes) * training.matrix.shape[1])
+    return Sample(training.matrix, training.response, weights, "squares").scatter
+
+
+def _whole(training: Training) -> Scatter:
+    return shared(training, "scatter", lambda: _scatter(training, training.weights))
+
+
+def _without_each(training: Training, folds: Sequence[Indices]) -> Iterator[Scatter]:
+    """With rows enough, one pass finds each class's scatter within each fold, and the other folds' are merged."""
+    classes = len(training.classes)
+    if len(training.matrix) < _ROWS_PER_CELL * classes * len(folds):
+        return (_scatter(training, weights) for weights in without_each(training, folds))
+    cells = np.empty_like(training.response)
+    for number, fold in enumerate(folds):
+        cells[fold] = training.response[fold] + number * classes
+    scatter = Sample(training.matrix, cells, training.weights, "squares", classes * len(folds)).scatter
+    by_class = np.arange(classes * len(folds)).reshape(-1, classes).T
+    return (scatter.merged(np.delete(by_class, number, axis=1)) for number in range(len(folds)))
+
+
 def _standardised(state: State, matrix: Matrix) -> Matrix:
     points: Matrix = matrix[:, state["used"]]
     points -= state["centre"]
@@ -86,19 +110,17 @@ class _Thresholds(Sweep):
 
     def predict(self, rows: Rows) -> dict[str, NDArray[Any]]:
         contrasts = self._contrasts
-        standardiser = contrasts.standardiser(min(self._grid))
+        points = _standardised(contrasts.standardiser(min(self._grid)), rows.matrix)
+        probabilities = np.empty((len(contrasts.priors), len(self._grid), len(points))).transpose(1, 2, 0)
 
-        def of(run: slice) -> Matrix:
-            points = _standardised(standardiser, rows.matrix[run])
-            return np.array(
-                [
-                    Spheres(centroids, contrasts.priors).probabilities(points[:, : centroids.shape[1]])
-                    for centroids in map(contrasts.centroids, self._grid)
-                ]
-            )
+        def fill(steps: slice) -> None:
+            for step in range(steps.start, steps.stop):
+                centroids = contrasts.centroids(self._grid[step])
+                spheres = Spheres(centroids, contrasts.priors)
+                probabilities[step] = spheres.probabilities(points[:, : centroids.shape[1]])
 
-        blocks = map_blocks(of, len(rows.matrix), len(contrasts.order), at_least=1024)
-        return {"probability": np.concatenate(blocks, axis=1)}
+        map_blocks(fill, len(self._grid), points.size)
+        return {"probability": probabilities}
 
 
 class ShrunkenCentroids(Discriminant[CentroidParams]):
@@ -110,7 +132,7 @@ class ShrunkenCentroids(Discriminant[CentroidParams]):
 
     def fit(self, training: Training, params: CentroidParams) -> Fit:
         assert params.threshold != "auto", "the host chooses it"
-        contrasts, names = _Contrasts(training, params, training.weights), training.column_names
+        contrasts, names = _Contrasts(training, params, _whole(training)), training.column_names
         state, centroids = contrasts.standardiser(params.threshold), contrasts.centroids(params.threshold)
         scatter, used = contrasts.scatter, state["used"]
 
@@ -126,16 +148,16 @@ class ShrunkenCentroids(Discriminant[CentroidParams]):
         return Fit(state | {"centroids": centroids, "priors": contrasts.priors}, report)
 
     def grid(self, training: Training, params: CentroidParams, over: str) -> Sequence[float]:
-        largest = _Contrasts(training, params, training.weights).largest[0]
+        largest = _Contrasts(training, params, _whole(training)).largest[0]
         return list(map(float, np.unique(np.linspace(0, largest, 30))[::-1]))
 
     def fit_path(self, training: Training, params: CentroidParams, over: str, grid: Sequence[float]) -> Sweep:
-        return _Thresholds(_Contrasts(training, params, training.weights), grid)
+        return _Thresholds(_Contrasts(training, params, _whole(training)), grid)
 
     def fit_folds(
         self, training: Training, params: CentroidParams, over: str, grid: Sequence[float], folds: Sequence[Indices]
     ) -> Iterable[Sweep]:
-        return (_Thresholds(_Contrasts(training, params, weights), grid) for weights in without_each(training, folds))
+        return (_Thresholds(_Contrasts(training, params, one), grid) for one in _without_each(training, folds))
 
     def prepare(self, state: State) -> tuple[State, Spheres]:
         return state, Spheres(state["centroids"], state["priors"])

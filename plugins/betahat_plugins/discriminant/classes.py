@@ -1,8 +1,8 @@
 """What the discriminants share: Bayes' rule, and the parts of a report that describe the classes."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,7 @@ from betahat_plugins.discriminant.scatter import Scatter
 # Up to this squared distance from the origin, scores that are linear about it keep ten decimals.
 _NEAR = 1e6
 
+T = TypeVar("T")
 P = TypeVar("P", bound=PriorParams)
 
 
@@ -59,13 +60,25 @@ class Spheres:
         gaps = np.array([np.square(self._means - mean).sum(axis=1) for mean in self._means])
         return np.asarray(self._log_priors - gaps / 2)
 
+    def _products(self, points: Matrix) -> Matrix:
+        """Many rows come out as `posterior` wants them."""
+        return (self._means @ points.T).T if len(points) > EXACT_BATCH_ROWS else row_products(points, self._means.T)
+
     def probabilities(self, points: Matrix) -> Matrix:
-        logits = row_products(points, self._means.T) + self._levels
+        logits = self._products(points)
+        logits += self._levels
         if self._far_apart:
             # A distant class would drown the contest between near ones, so measure again from the likeliest.
             likeliest = logits.argmax(axis=1)
-            logits = row_products(points - self._means[likeliest], self._means.T) + self._levels_about_each[likeliest]
+            logits = self._products(points - self._means[likeliest]) + self._levels_about_each[likeliest]
         return posterior(logits)
+
+
+def shared(training: Training, name: str, make: Callable[[], T]) -> T:
+    """Made once for these rows."""
+    if name not in training.scratch:
+        training.scratch[name] = make()
+    return cast("T", training.scratch[name])
 
 
 def without_each(training: Training, folds: Iterable[Indices]) -> Iterator[Vector]:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.numerics.blocks import map_blocks
 from betahat.numerics.least_squares import ALIAS_TOLERANCE
-from betahat.plugin import Indices, Matrix, Refusal, Training, Vector, listed, quoted
+from betahat.plugin import Matrix, Refusal, Training, Vector, listed, quoted
 from betahat_plugins.discriminant.classes import check_varying, named, separation
 from betahat_plugins.discriminant.densities import Ellipsoid
 from betahat_plugins.discriminant.pooled import inverse, involved
-from betahat_plugins.discriminant.scatter import Sample, Scatter
+from betahat_plugins.discriminant.residuals import Products
+from betahat_plugins.discriminant.scatter import Sample
 
 
 class Shapes(NamedTuple):
@@ -29,14 +29,11 @@ class Covariances:
         self._names, self._class_names = training.column_names, training.classes
         (rows, columns), classes = training.matrix.shape, len(training.classes)
         training.reserve(8 * columns * (rows + (3 * classes + 12) * min(rows, columns)))
-        self._classes, self._factors = list[Scatter](), list[Matrix]()
-        weights = training.weights / training.weights.max()
-        order = training.response.astype(np.int16).argsort(kind="stable")  # short integers sort in linear time
-        for members in np.split(order, np.cumsum(np.bincount(training.response))[:-1]):
-            scatter, factor = _one_class(training.matrix, members, weights[members])
-            self._classes.append(scatter)
-            self._factors.append(factor)
-        self.scatter = scatter = Scatter.joined(self._classes)
+        # Where every class's products would be large beside the data, each is gathered only when it is wanted.
+        products: Products = "each" if rows >= 16 * classes * columns else "squares"
+        sample = Sample(training.matrix, training.response, training.weights / training.weights.max(), products)
+        self.scatter = scatter = sample.scatter
+        self._classes, self._factors = list(map(scatter.of_class, range(classes))), list(sample.class_factors())
         check_varying(scatter)
         if scatter.separating.any():
             raise separation(training.column_names, scatter.separating, "use `fda` with a `penalty`")
@@ -120,13 +117,3 @@ class Covariances:
             return Refusal("SINGULAR", f"the class {quoted(first)} has a singular covariance{also}: {singular[first]}")
 
         return list(map(fault, zip(*(one.causes for one in shapes), strict=True)))
-
-
-def _one_class(matrix: Matrix, members: Indices, weights: Vector) -> tuple[Scatter, Matrix]:
-    """Its scatter, and a factor of its covariance."""
-    rows, columns = len(members), matrix.shape[1]
-    gathered = np.empty((columns, rows))
-    # Any mode but the default writes straight to `out`.
-    map_blocks(lambda run: matrix.T[run].take(members, axis=1, out=gathered[run], mode="clip"), columns, rows)
-    sample = Sample(gathered.T, np.zeros(rows, np.int32), weights, products=rows > columns)
-    return sample.scatter, sample.factor()

@@ -55,12 +55,12 @@ class FisherSweep(Sweep):
 
     def predict(self, rows: Rows) -> dict[str, NDArray[Any]]:
         matrix = self.basis.columns(rows)
-        probabilities = np.full((self.steps, len(matrix), len(self.priors)), np.nan)
+        probabilities = np.full((len(self.priors), self.steps, len(matrix)), np.nan).transpose(1, 2, 0)
 
         def fill(run: slice) -> None:
             points = {span: span.coordinates(matrix[run]) for span in {span for span, _ in self.models.values()}}
             for step, (span, model) in self.models.items():
-                scores = points[span] @ model.directions + model.level
+                scores = (model.directions.T @ points[span].T).T + model.level
                 probabilities[step, run] = Spheres(model.means, self.priors).probabilities(scores)
 
         map_blocks(fill, len(matrix), matrix.shape[1], at_least=2048)

@@ -24,6 +24,7 @@ from betahat_plugins.discriminant.classes import (
     describe,
     notes_on_faults,
     separation,
+    shared,
     without_each,
 )
 from betahat_plugins.discriminant.fisher import Coordinates, FisherSweep, fisher_coordinates
@@ -52,7 +53,9 @@ class _Problem:
         rows, columns = matrix.shape
         training.reserve(8 * (12 * min(rows, columns) ** 2 + 8 * len(training.classes) * columns + 6 * rows))
         self.is_wide = bool(columns >= np.count_nonzero(weights))
-        self._sample = Sample(matrix, training.response, weights / weights.max(), products=not self.is_wide)
+        self._sample = Sample(
+            matrix, training.response, weights / weights.max(), "squares" if self.is_wide else "pooled"
+        )
         self.scatter = self._sample.scatter
         check_varying(self.scatter)
 
@@ -231,10 +234,7 @@ class Fda(LinearDiscriminant[FdaParams]):
 
 
 def _shared_problem(training: Training) -> _Problem:
-    if "discriminant" not in training.scratch:
-        training.scratch["discriminant"] = _Problem(training, training.weights)
-    problem: _Problem = training.scratch["discriminant"]
-    return problem
+    return shared(training, "discriminant", lambda: _Problem(training, training.weights))
 
 
 def _numbered(heading: str, values: Matrix) -> Table:

@@ -26,10 +26,10 @@ class Pooled:
         self._names = names
         scale = inverse(scatter.spread) if standardised else np.where(scatter.constant, 0.0, 1.0)
         noise = (ALIAS_TOLERANCE * scatter.spread + scatter.rounding) * scale
-        if not sample.has_products:
+        if sample.products != "pooled":
             rows = np.flatnonzero(sample.weights)
             span, points, noise = row_span(sample.matrix, rows, scatter.centre, scale, noise, reserve)
-            reduced = Sample(points, sample.codes[rows], sample.weights[rows], products=False)
+            reduced = Sample(points, sample.codes[rows], sample.weights[rows], "squares")
             factor, means = reduced.factor(), reduced.scatter.centre + reduced.scatter.means
         else:
             used = scale > 0

@@ -15,6 +15,7 @@ from betahat_plugins.discriminant.classes import (
     Discriminant,
     describe,
     notes_on_faults,
+    shared,
 )
 from betahat_plugins.discriminant.covariances import Covariances, Shapes
 from betahat_plugins.discriminant.densities import Densities
@@ -102,10 +103,7 @@ class _EachPooling(Sweep):
 
 
 def _shared_covariances(training: Training) -> Covariances:
-    if "covariances" not in training.scratch:
-        training.scratch["covariances"] = Covariances(training)
-    covariances: Covariances = training.scratch["covariances"]
-    return covariances
+    return shared(training, "covariances", lambda: Covariances(training))
 
 
 def _along_shrinkage(training: Training, pooling: float, grid: Sequence[float]) -> list[Shapes]:
