@@ -13,9 +13,12 @@ from betahat.plugin.priors import PriorParams, priors_of
 from betahat_plugins.discriminant.classes import (
     Discriminant,
     Spheres,
+    SphereSweep,
+    blank_scores,
     by_class,
     check_varying,
     describe,
+    posterior,
     separation,
     shared,
     without_each,
@@ -52,10 +55,11 @@ class _Contrasts:
         largest = np.abs(statistics).max(axis=0)
         self.order = order = np.argsort(-largest)
         self.largest, self._statistics = largest[order], statistics.take(order, axis=1)
+        self._negated = -self.largest  # which ascends
         self._centre, self._rest, self._scale = scatter.centre[order], rest[order], scale[order]
 
     def kept(self, threshold: float) -> int:
-        return int(np.count_nonzero(self.largest > threshold))
+        return int(self._negated.searchsorted(-threshold))
 
     def centroids(self, threshold: float) -> Matrix:
         """In the kept columns, standardised."""
@@ -86,12 +90,13 @@ def _without_each(training: Training, folds: Sequence[Indices]) -> Iterator[Scat
     classes = len(training.classes)
     if len(training.matrix) < _ROWS_PER_CELL * classes * len(folds):
         return (_scatter(training, weights) for weights in without_each(training, folds))
-    cells = np.empty_like(training.response)
+    # Rows that are in no fold make a last one.
+    places = np.arange(classes * (len(folds) + 1)).reshape(-1, classes).T
+    cells = training.response + classes * len(folds)
     for number, fold in enumerate(folds):
-        cells[fold] = training.response[fold] + number * classes
-    scatter = Sample(training.matrix, cells, training.weights, "squares", classes * len(folds)).scatter
-    by_class = np.arange(classes * len(folds)).reshape(-1, classes).T
-    return (scatter.merged(np.delete(by_class, number, axis=1)) for number in range(len(folds)))
+        cells[fold] = training.response[fold] + classes * number
+    scatter = Sample(training.matrix, cells, training.weights, "squares", places.size).scatter
+    return (scatter.merged(np.delete(places, number, axis=1)) for number in range(len(folds)))
 
 
 def _standardised(state: State, matrix: Matrix) -> Matrix:
@@ -102,25 +107,25 @@ def _standardised(state: State, matrix: Matrix) -> Matrix:
     return points
 
 
-class _Thresholds(Sweep):
+class _Thresholds(SphereSweep):
     def __init__(self, contrasts: _Contrasts, grid: Sequence[float]) -> None:
         self._contrasts, self._grid = contrasts, grid
         kept = np.array([contrasts.kept(threshold) for threshold in grid], float)
         self.columns = {"df": kept, "n_features": kept}
 
-    def predict(self, rows: Rows) -> dict[str, NDArray[Any]]:
+    def class_scores(self, rows: Rows) -> NDArray[Any]:
         contrasts = self._contrasts
         points = _standardised(contrasts.standardiser(min(self._grid)), rows.matrix)
-        probabilities = np.empty((len(contrasts.priors), len(self._grid), len(points))).transpose(1, 2, 0)
+        logits = blank_scores(len(self._grid), len(points), len(contrasts.priors))
 
         def fill(steps: slice) -> None:
             for step in range(steps.start, steps.stop):
                 centroids = contrasts.centroids(self._grid[step])
                 spheres = Spheres(centroids, contrasts.priors)
-                probabilities[step] = spheres.probabilities(points[:, : centroids.shape[1]])
+                logits[step] = spheres.logits(points[:, : centroids.shape[1]])
 
         map_blocks(fill, len(self._grid), points.size)
-        return {"probability": probabilities}
+        return logits
 
 
 class ShrunkenCentroids(Discriminant[CentroidParams]):
@@ -164,4 +169,4 @@ class ShrunkenCentroids(Discriminant[CentroidParams]):
 
     def predict(self, model: tuple[State, Spheres], rows: Rows) -> Prediction:
         state, spheres = model
-        return Prediction({"probability": spheres.probabilities(_standardised(state, rows.matrix))})
+        return Prediction({"probability": posterior(spheres.logits(_standardised(state, rows.matrix)))})

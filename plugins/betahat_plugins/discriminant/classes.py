@@ -1,13 +1,14 @@
 """What the discriminants share: Bayes' rule, and the parts of a report that describe the classes."""
 
 import functools
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.numerics.blocks import EXACT_BATCH_ROWS, row_products
+from betahat.numerics.blocks import EXACT_BATCH_ROWS, map_blocks, row_products
 from betahat.plugin import (
     Estimator,
     Indices,
@@ -16,6 +17,8 @@ from betahat.plugin import (
     Refusal,
     Report,
     Response,
+    Rows,
+    Sweep,
     Table,
     Training,
     Vector,
@@ -38,9 +41,10 @@ class Discriminant(Estimator[P]):
 
 
 def posterior(logits: NDArray[Any]) -> NDArray[Any]:
-    """Probabilities along the last axis, from their logarithms less any constant. It may overwrite them."""
-    if logits.shape[-2] > EXACT_BATCH_ROWS:
-        logits = np.asfortranarray(logits)  # NumPy is slow to reduce a short axis that lies innermost
+    """Turns their logarithms, less any constant, into probabilities along the last axis.
+
+    NumPy is slow to reduce a short axis that lies innermost, so for many rows it should not.
+    """
     logits -= np.maximum.reduce(logits, axis=-1, keepdims=True)
     np.exp(logits, out=logits)
     logits /= np.add.reduce(logits, axis=-1, keepdims=True)
@@ -64,14 +68,33 @@ class Spheres:
         """Many rows come out as `posterior` wants them."""
         return (self._means @ points.T).T if len(points) > EXACT_BATCH_ROWS else row_products(points, self._means.T)
 
-    def probabilities(self, points: Matrix) -> Matrix:
+    def logits(self, points: Matrix) -> Matrix:
+        """For `posterior`."""
         logits = self._products(points)
         logits += self._levels
         if self._far_apart:
             # A distant class would drown the contest between near ones, so measure again from the likeliest.
             likeliest = logits.argmax(axis=1)
             logits = self._products(points - self._means[likeliest]) + self._levels_about_each[likeliest]
-        return posterior(logits)
+        return logits
+
+
+class SphereSweep(Sweep):
+    """Models that each end in `Spheres`."""
+
+    @abstractmethod
+    def class_scores(self, rows: Rows) -> NDArray[Any]:
+        """The logits, in an array from `blank_scores`."""
+
+    def predict(self, rows: Rows) -> dict[str, NDArray[Any]]:
+        scores = self.class_scores(rows)
+        map_blocks(lambda models: posterior(scores[models]), len(scores), scores[0].size)
+        return {"probability": scores}
+
+
+def blank_scores(models: int, rows: int, classes: int) -> NDArray[Any]:
+    """By model, row and class, but with each class's together in memory."""
+    return np.full((classes, models, rows), np.nan).transpose(1, 2, 0)
 
 
 def shared(training: Training, name: str, make: Callable[[], T]) -> T:

@@ -1,7 +1,7 @@
 """Bayes' rule for normal classes that each have a covariance, or several that share their axes."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,7 +82,8 @@ class Densities(NamedTuple):
         densities = self.levels - distances / 2
         # The priors would be lost in the rounding of large distances that happen to tie.
         densities -= np.maximum.reduce(densities)
-        return posterior(np.add(densities.T, self.log_priors, order="C"))
+        order: Literal["C", "K"] = "K" if len(matrix) > EXACT_BATCH_ROWS else "C"
+        return posterior(np.add(densities.T, self.log_priors, order=order))
 
     def _within_horizon(self, matrix: Matrix) -> Matrix:
         offsets = matrix - self.centre

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from betahat.numerics.arrays import EPSILON
 from betahat.numerics.blocks import map_blocks
-from betahat.plugin import Matrix, Rows, Sweep, Vector
+from betahat.plugin import Matrix, Rows, Vector
 from betahat_plugins.discriminant.basis import Basis
-from betahat_plugins.discriminant.classes import Spheres
+from betahat_plugins.discriminant.classes import Spheres, SphereSweep, blank_scores
 from betahat_plugins.discriminant.span import Span
 
 # Means that are closer than this, in standard deviations, differ only by rounding.
@@ -45,7 +45,7 @@ def fisher_coordinates(means: Matrix, whitening: Vector, shares: Vector) -> Coor
 
 
 @dataclass
-class FisherSweep(Sweep):
+class FisherSweep(SphereSweep):
     basis: Basis
     priors: Vector
     steps: int
@@ -53,15 +53,15 @@ class FisherSweep(Sweep):
     columns: dict[str, Vector]
     notes: Sequence[str]
 
-    def predict(self, rows: Rows) -> dict[str, NDArray[Any]]:
+    def class_scores(self, rows: Rows) -> NDArray[Any]:
         matrix = self.basis.columns(rows)
-        probabilities = np.full((len(self.priors), self.steps, len(matrix)), np.nan).transpose(1, 2, 0)
+        logits = blank_scores(self.steps, len(matrix), len(self.priors))
 
         def fill(run: slice) -> None:
             points = {span: span.coordinates(matrix[run]) for span in {span for span, _ in self.models.values()}}
             for step, (span, model) in self.models.items():
                 scores = (model.directions.T @ points[span].T).T + model.level
-                probabilities[step, run] = Spheres(model.means, self.priors).probabilities(scores)
+                logits[step, run] = Spheres(model.means, self.priors).logits(scores)
 
         map_blocks(fill, len(matrix), matrix.shape[1], at_least=2048)
-        return {"probability": probabilities}
+        return logits

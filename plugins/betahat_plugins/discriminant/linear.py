@@ -23,6 +23,7 @@ from betahat_plugins.discriminant.classes import (
     check_varying,
     describe,
     notes_on_faults,
+    posterior,
     separation,
     shared,
     without_each,
@@ -159,7 +160,7 @@ class LinearDiscriminant(Discriminant[P]):
     def predict(self, model: tuple[Basis, Affine, Spheres], rows: Rows) -> Prediction:
         basis, affine, spheres = model
         scores = affine.of(basis.columns(rows))
-        return Prediction({"probability": spheres.probabilities(scores), "score": scores})
+        return Prediction({"probability": posterior(spheres.logits(scores)), "score": scores})
 
     def _model(self, problem: _Problem, priors: Vector, value: float) -> _Model | Refusal:
         scatter = problem.scatter
