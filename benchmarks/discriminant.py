@@ -42,6 +42,12 @@ def tall(server, client, folder):
         yield [f"{estimator.upper()}, 500,000 x 50", f"{ours:.3f} s", beside("scikit-learn", theirs, ours), memory]
 
 
+def tuned(server, client, folder):
+    x, dataset = upload(client, folder, "tuned", (1_000_000, 20), 3)
+    ours, memory = measure(server, functools.partial(client.fit, "tuned", "shrunken_centroids", dataset, "y ~ x"), x)
+    yield ["shrunken centroids, tuned by 10 folds, 1,000,000 x 20", f"{ours:.3f} s", "", memory]
+
+
 def wide(server, client, folder):
     x, dataset = upload(client, folder, "wide", (60, 20_000), 4)
     fit = functools.partial(client.fit, "wide", "lda", dataset, "y ~ x", params={"shrinkage": 0.5})
@@ -57,7 +63,7 @@ def main():
     print(machine())
     with tempfile.TemporaryDirectory() as folder, betahat(folder) as server, Client(server.address) as client:
         client.fit("warm", "lda", {"x": [1, 2, 3, 5], "y": list("aabb")}, "y ~ x")
-        rows = (row for job in (wide, tall) for row in job(server, client, Path(folder)))
+        rows = (row for job in (wide, tall, tuned) for row in job(server, client, Path(folder)))
         print_table(["fitting", "betahat", "peers", "peak memory"], rows)
 
 

@@ -11,6 +11,7 @@ from betahat.plugin import Codes, Indices, Matrix, Vector
 
 # Which cross-products to gather: only each class's squares, those of all classes together, or each class's.
 Products = Literal["squares", "pooled", "each"]
+_FEW_ROWS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +48,6 @@ class Residuals(DenseDesign):
 
         def of_block(rows: slice, columns: slice) -> Matrix:
             order, sizes = sort_by_class(self.codes[rows], classes)
-            present = np.flatnonzero(sizes)
-            starts = (sizes.cumsum() - sizes)[present]
             block = self.matrix.T[columns, rows].take(order, axis=1)
             block -= self.anchors.T[columns].repeat(sizes, axis=1)
             weighted = block
@@ -57,13 +56,13 @@ class Residuals(DenseDesign):
                 block *= scale
                 weighted = block * scale
             sums = np.zeros((classes + heights[products], len(block)))
-            sums[present] = np.add.reduceat(weighted, starts, axis=1).T
+            _sum_runs(weighted, sizes, sums[:classes])
             if products == "squares":
-                sums[classes + present] = np.add.reduceat(np.square(block, out=block), starts, axis=1).T
+                _sum_runs(np.square(block, out=block), sizes, sums[classes:])
             elif products == "pooled":
                 sums[classes:] = block @ block.T
             else:
-                for code, own in zip(present, np.split(block, starts[1:], axis=1), strict=True):
+                for code, own in enumerate(np.split(block, sizes.cumsum()[:-1], axis=1)):
                     sums[classes + code * self.size :][: self.size] = own @ own.T
             return sums
 
@@ -84,6 +83,14 @@ class Residuals(DenseDesign):
 def sort_by_class(codes: Codes, classes: int) -> tuple[Indices, Indices]:
     """The rows in the order of their classes, and each class's count. Short integers sort in linear time."""
     return codes.astype(np.min_scalar_type(classes)).argsort(kind="stable"), np.bincount(codes, minlength=classes)
+
+
+def _sum_runs(block: Matrix, sizes: Indices, sums: Matrix) -> None:
+    """Writes a row of `sums` for each run of the block's columns. `reduceat` is slow to start on each."""
+    if max(block.shape[1], len(sizes)) <= _FEW_ROWS:
+        np.matmul(np.eye(len(sizes)).repeat(sizes, axis=1), block.T, out=sums)
+    else:
+        sums[sizes > 0] = np.add.reduceat(block, (sizes.cumsum() - sizes)[sizes > 0], axis=1).T
 
 
 def _gathered(matrix: Matrix, rows: slice | Indices) -> Matrix:
