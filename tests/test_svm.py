@@ -100,7 +100,7 @@ def test_each_solver_agrees_with_libsvm_under_weights(fitted, rows, columns, ker
         (3, {"cost": 1e-40}),  # below single precision's range
         (2, {"gamma": 2000}),  # by differences
         (3, {"kernel": "polynomial", "coef0": 1}),
-        (130, {"cost": 10}),  # with a cache
+        (300, {"cost": 10}),  # with a cache
     ],
     ids=str,
 )
@@ -262,7 +262,7 @@ def test_cost_and_gamma_are_swept_together_and_cost_is_chosen(client, name, tria
 def test_a_full_cache_gives_the_same_products(monkeypatch):
     monkeypatch.setattr(gram, "CACHE_BYTES", 8 * 100 * 40)
     random, kernel = np.random.default_rng(3), Kernel(True, 0.01, 1, 0.0, False)
-    x = random.normal(size=(100, 130))
+    x = random.normal(size=(100, 300))
     matrix, cached = by_definition(kernel, x, x), gram.Gram(kernel, kernel.points(x))
     for _ in range(30):
         rows, coefficients = np.sort(random.choice(100, 25, replace=False)), np.zeros(100)

@@ -14,8 +14,8 @@ from betahat_plugins.svm.partners import partners_of
 
 T = TypeVar("T")
 CACHE_BYTES = 256 << 20
-# With fewer columns than this, making a kernel value again is about as quick as storing it and fetching it.
-_CACHED_COLUMNS = 128
+# With fewer columns than this, making a kernel value again in single precision is about as quick as a cache.
+_CACHED_COLUMNS = 300
 # Storing a kernel value costs about as much as making one from this many columns.
 _STORING = 24
 # Single precision holds the product of two numbers of this size, and a sum of many such.
@@ -33,8 +33,8 @@ class Gram:
 
     def __init__(self, kernel: Kernel, points: Numbers) -> None:
         self.kernel, self.points, self.is_rough = kernel, points, points.dtype == np.float32
-        self._capacity, self._rows_made = 0 if self.is_rough else cache_capacity(*points.shape), 0
-        self._cache: _Cache | None = None
+        self._capacity = 0 if self.is_rough else cache_capacity(*points.shape)
+        self.keeps_every_row = self._capacity == len(points)
 
     def rough(self, largest_coefficient: float) -> "Gram | None":
         """The same in single precision, unless that would be no quicker, or out of its range."""
@@ -44,14 +44,22 @@ class Gram:
         return Gram(self.kernel, self.points.astype(np.float32))
 
     def subset(self, rows: Indices) -> "Gram":
-        part, cache = Gram(self.kernel, self.points[rows]), self._cache
-        if cache and cache.lacks(rows) * len(self.points) < len(rows) ** 2 <= self._capacity**2:
-            part.whole = cache.values[np.ix_(cache.slots(rows), rows)]
+        """Of rows that are few enough for `whole`."""
+        part = Gram(self.kernel, self.points[rows])
+        if len(rows) > self._capacity:
+            return part
+        if self.keeps_every_row or self._cache.lacks(rows) * len(self.points) < len(rows) ** 2:
+            part.whole = self._cache.square(rows)
         return part
 
-    def release(self) -> None:
-        """Frees the cache, so that a subset can have one."""
-        self._cache, self._rows_made = None, 0
+    def hand_over(self, rows: Indices) -> "Gram":
+        """A larger subset. This one frees its cache, so that the subset can have one."""
+        vars(self).pop("_cache", None)
+        return Gram(self.kernel, self.points[rows])
+
+    @cached_property
+    def _cache(self) -> "_Cache":
+        return _Cache(self.kernel, self.points, self._capacity)
 
     @cached_property
     def diagonal(self) -> Vector:
@@ -72,14 +80,9 @@ class Gram:
             return np.zeros(len(wanted))
         if "whole" in vars(self):
             return np.asarray(self.whole @ coefficients)[wanted]
-        weights, (rows, width) = coefficients[used].astype(self.points.dtype), self.points.shape
-        self._rows_made += len(used)
-        # A cache repays its cost only where rows come up again.
-        if self._rows_made * width >= 4 * _STORING * rows and len(used) <= self._capacity:
-            cache = self._cache = self._cache or _Cache(self.kernel, self.points, self._capacity)
-            slots = cache.slots(used)
-            blocks = map_blocks(lambda run: loops.combine(cache.values, slots, weights, run.start, run.stop), rows, 64)
-            return np.concatenate(blocks)[wanted]
+        weights, rows = coefficients[used].astype(self.points.dtype), len(self.points)
+        if len(used) <= self._capacity:
+            return self._cache.combination(used, weights)[wanted]
         partners, points = partners_of(self.kernel, self.points[used], rows), self.points
         return np.concatenate(
             _in_blocks(lambda run: partners.sums(points.take(wanted[run], 0), weights), len(wanted), len(used))
@@ -96,14 +99,24 @@ class _Cache:
 
     def __init__(self, kernel: Kernel, points: Matrix, capacity: int) -> None:
         rows = len(points)
-        self.values, self._points, self._partners = np.empty((capacity, rows)), points, partners_of(kernel, points)
+        self._values, self._points, self._partners = np.empty((capacity, rows)), points, partners_of(kernel, points)
         self._slot_of, self._last_used = np.full(rows, -1), np.zeros(capacity, int)
 
     def lacks(self, rows: Indices) -> int:
         return int(np.count_nonzero(self._slot_of[rows] < 0))
 
-    def slots(self, rows: Indices) -> Indices:
-        """Where these rows are in `values`, once those that it lacks have replaced the least recently used."""
+    def combination(self, rows: Indices, weights: Vector) -> Vector:
+        values, slots = self._values, self._slots(rows)
+        blocks = map_blocks(lambda run: loops.combine(values, slots, weights, run.start, run.stop), values.shape[1], 64)
+        return np.concatenate(blocks)
+
+    def square(self, rows: Indices) -> Matrix:
+        """Those rows and the same columns."""
+        slots = self._slots(rows)
+        return np.vstack(map_blocks(lambda run: self._values[slots[run]].take(rows, 1), len(rows), len(self._points)))
+
+    def _slots(self, rows: Indices) -> Indices:
+        """Where these rows are held, once those that it lacks have replaced the least recently used."""
         now, missing = self._last_used.max() + 1, self._slot_of[rows] < 0
         self._last_used[self._slot_of[rows[~missing]]] = now
         freed = np.argsort(self._last_used, kind="stable")[: np.count_nonzero(missing)]
@@ -112,7 +125,7 @@ class _Cache:
         points = self._points[rows[missing]]
 
         def fill(run: slice) -> None:
-            self.values[freed[run]] = self._partners.values(points[run])
+            self._values[freed[run]] = self._partners.values(points[run])
 
         map_blocks(fill, len(points), len(self._points), 64)
         return self._slot_of[rows]

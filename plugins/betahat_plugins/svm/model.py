@@ -14,7 +14,8 @@ from betahat_plugins.svm.partners import partners_of
 from betahat_plugins.svm.probability import probabilities
 from betahat_plugins.svm.scaling import Scaling
 
-_BLOCK_ROWS = 64
+# Blocks can be longer where the kernel's values are summed as they are made, as they are for one machine.
+_BLOCK_ROWS, _LONG_BLOCK_ROWS = 64, 256
 
 
 class Model:
@@ -38,7 +39,8 @@ class Model:
     def predict(self, matrix: Matrix) -> dict[str, Matrix]:
         if len(matrix) <= _BLOCK_ROWS:
             return self._answer(matrix)
-        blocks = map_blocks(lambda run: self._answer(matrix[run]), len(matrix), self._width, _BLOCK_ROWS)
+        longer = min(len(matrix) // 8, _LONG_BLOCK_ROWS) if self._classes <= 2 else 0
+        blocks = map_blocks(lambda run: self._answer(matrix[run]), len(matrix), self._width, max(longer, _BLOCK_ROWS))
         return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
     def contributions(self, matrix: Matrix) -> Contributions | None:

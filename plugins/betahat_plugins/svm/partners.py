@@ -39,7 +39,7 @@ class _InTiles:
 
         self._count, width = len(points), PANEL_BYTES // points.itemsize
         places = np.arange(self._count + -self._count % width).reshape(-1, width)
-        self._panels = points.take(places, 0, mode="clip").mT.copy()
+        self._panels = _aligned(points.take(places, 0, mode="clip").mT, PANEL_BYTES)
         self._panels[:, -2:] = self._panels[:, :-3:-1]
         self._evaluate, self._form = evaluate, (kernel.radial, kernel.by_differences, kernel.degree)
         self._no_weights, self._no_values = np.empty(0, points.dtype), np.empty((0, 0), points.dtype)
@@ -56,6 +56,14 @@ class _InTiles:
         totals = np.zeros(len(points))
         self._evaluate(points, self._panels, *self._form, weights, totals, self._no_values)
         return totals
+
+
+def _aligned(array: Numbers, boundary: int) -> Numbers:
+    """A copy. NumPy's own would leave some loads straddling two lines of the cache."""
+    room = np.empty(array.nbytes + boundary, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % boundary)
+    copy[:] = array
+    return copy
 
 
 def partners_of(kernel: Kernel, points: Numbers, among: int = 0) -> _ByNumpy | _InTiles:

@@ -16,7 +16,7 @@ from betahat.plugin import Vector
 from betahat_plugins.svm.kernel import Numbers
 
 PANEL_BYTES = 64  # in each column
-_SPAN = 256  # partners in a tile, which has four points
+_SPAN = 128  # partners in a tile, which has four points
 _numba: Any = extending
 
 Pair = tuple[Any, Any]  # of quads
@@ -28,20 +28,25 @@ def _add_scaled(factor: float, pair: Pair, total: Pair) -> Pair:
 
 
 @njit(nogil=True)
+def _load_pair(panels: Numbers, panel: int, column: int) -> Pair:
+    _, columns, width = panels.shape
+    at = (panel * columns + column) * width
+    return load(panels, at), load(panels, at + width // 2)
+
+
+@njit(nogil=True)
 def _products(points: Numbers, panels: Numbers, tile: Numbers) -> None:
-    count, columns, width = panels.shape
-    half, last, zeros = width // 2, len(points) - 1, filled(panels, 0)
+    (count, columns, width), last = panels.shape, len(points) - 1
     second, third = min(1, last), min(2, last)
     for panel in range(count):
-        a = b = c = d = (zeros, zeros)
-        for k in range(columns):
-            at = (panel * columns + k) * width
-            pair = load(panels, at), load(panels, at + half)
+        a = b = c = d = _load_pair(panels, panel, columns - 1)  # a point ends in 1
+        for k in range(columns - 1):
+            pair = _load_pair(panels, panel, k)
             a, b = _add_scaled(points[0, k], pair, a), _add_scaled(points[second, k], pair, b)
             c, d = _add_scaled(points[third, k], pair, c), _add_scaled(points[last, k], pair, d)
         for row, pair in enumerate((a, b, c, d)):
             store(tile, (row * count + panel) * width, pair[0])
-            store(tile, (row * count + panel) * width + half, pair[1])
+            store(tile, (row * count + panel) * width + width // 2, pair[1])
 
 
 @njit(nogil=True)
@@ -70,16 +75,17 @@ def _exponentiate_for(left: Any, right: Any) -> Callable[..., None]:
     real, whole, degree = forms
     slope = np.polynomial.Chebyshev.interpolate(lambda r: np.expm1(r * math.log(2)) / r, degree, [-0.5, 0.5])
     polynomial = np.append(slope.convert(kind=np.polynomial.Polynomial).coef[::-1], 1).astype(real)
-    bits, bias = np.finfo(real).nmant, np.finfo(real).maxexp - 1
-    # Adding `rounder` rounds a number to a whole one, which is then the last bits of the sum, biased as an exponent.
+    bits = np.finfo(real).nmant
+    # Adding `rounder` rounds a number to a whole one, which is then the last bits of the sum.
     # Any lower than `least` could lead to subnormal numbers, which are slow.
-    rounder, least = real(1.5 * 2.0**bits + bias), real(-bias / 2)
+    rounder, least = real(1.5 * 2.0**bits), real(np.finfo(real).minexp / 2)
 
     def exponentiate(left: Any, right: Any) -> None:
         def split(exponent: Any) -> tuple[Any, Any]:
+            """What its whole part adds to a number's bits, and the rest."""
             exponent = exponent if exponent > least else least
             shifted = exponent + rounder
-            return whole(real(shifted).view(whole) << bits).view(real), exponent - (shifted - rounder)
+            return real(shifted).view(whole) << bits, exponent - (shifted - rounder)
 
         # Two at a time, step by step, so that neither waits for its own last step.
         for i in range(len(left)):
@@ -88,7 +94,8 @@ def _exponentiate_for(left: Any, right: Any) -> Callable[..., None]:
             left_sum = right_sum = polynomial[0]
             for k in range(1, degree + 2):
                 left_sum, right_sum = left_sum * left_rest + polynomial[k], right_sum * right_rest + polynomial[k]
-            left[i], right[i] = left_power * left_sum, right_power * right_sum
+            left[i] = whole(real(left_sum).view(whole) + left_power).view(real)
+            right[i] = whole(real(right_sum).view(whole) + right_power).view(real)
 
     return exponentiate
 

@@ -15,9 +15,6 @@ from betahat_plugins.svm.newton import Newton
 # Up to this many rows, the kernel matrix is formed whole: in double precision, and in single.
 WHOLE_ROWS, _ROUGH_WHOLE_ROWS = 2_000, 3_000
 _WORKING_ROWS = 1_024
-# Once no more than this share of the rows is unsettled, they are solved on their own. Each time copies the
-# points, and ends any cache.
-_SHRINKING, _ROUGH_SHRINKING = 0.6, 0.8
 # The share of the gap that may be left on a working set, and on all the rows that are not yet settled.
 _WORKING_SHARE, _UNSETTLED_SHARE = 0.1, 0.01
 # A working set moves this many times as far as it would alone, since the other rows will then follow it.
@@ -52,7 +49,7 @@ def _rounding(gram: Gram, coefficients: Vector) -> float:
 
 def _descend(gram: Gram, bounds: Bounds, coefficients: Vector, residual: Vector, tolerance: float) -> None:
     count = len(residual)
-    if count <= (_ROUGH_WHOLE_ROWS if gram.is_rough else WHOLE_ROWS):
+    if count <= _whole_rows(gram):
         _descend_whole(gram, bounds, coefficients, residual, tolerance)
         return
     random, offsets = np.random.default_rng(0), np.array(bounds.limits(coefficients, 0.0))
@@ -63,20 +60,29 @@ def _descend(gram: Gram, bounds: Bounds, coefficients: Vector, residual: Vector,
             return
         # No other row can now be one of a pair that gains.
         chosen = (least >= upper) | (greatest <= lower)
-        if np.count_nonzero(chosen) <= (_ROUGH_SHRINKING if gram.is_rough else _SHRINKING) * count:
+        if np.count_nonzero(chosen) <= _shrunk_rows(gram):
             aim, overshoot = max(0.9 * tolerance, _UNSETTLED_SHARE * (lower - upper)), 1.0
-            gram.release()
         else:
             chosen = _working_set(least, greatest, random)
             aim, overshoot = _WORKING_SHARE * (lower - upper), _OVERSHOOT
         rows, others, change = np.flatnonzero(chosen), np.flatnonzero(~chosen), np.zeros(count)
         box, moved, left = bounds.take(rows), coefficients[rows], overshoot * residual[rows]
-        _descend(gram.subset(rows), box._replace(epsilon=overshoot * box.epsilon), moved, left, overshoot * aim)
+        part = gram.subset if len(rows) <= _whole_rows(gram) else gram.hand_over
+        _descend(part(rows), box._replace(epsilon=overshoot * box.epsilon), moved, left, overshoot * aim)
         residual[rows] = left - (overshoot - 1) * residual[rows]
         change[rows] = moved - coefficients[rows]
         coefficients[rows], offsets[:, rows] = moved, box.limits(moved, 0.0)
         residual[others] -= gram.times(change, others)
     raise not_converged()
+
+
+def _whole_rows(gram: Gram) -> int:
+    return _ROUGH_WHOLE_ROWS if gram.is_rough else WHOLE_ROWS
+
+
+def _shrunk_rows(gram: Gram) -> float:
+    """Once no more rows than this are unsettled, they are solved alone. That copies them, and may end a cache."""
+    return WHOLE_ROWS if gram.keeps_every_row else (0.8 if gram.is_rough else 0.6) * len(gram.points)
 
 
 def _working_set(least: Vector, greatest: Vector, random: np.random.Generator) -> Mask:
