@@ -1,6 +1,7 @@
 """The model matrix of an additive model. It is never formed: a pass works with the few B-splines of each row."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -173,7 +174,9 @@ def _agree(weights: Vector, others: Vector) -> bool:
 
 
 def _bases(training: Training) -> list[SmoothBasis]:
-    knots = [knots_of(smooth) for smooth in training.smooths]
+    smooths, (rows, plain) = training.smooths, training.matrix.shape
+    # Sorting is most of it.
+    knots = list(itertools.chain(*map_blocks(lambda some: list(map(knots_of, smooths[some])), len(smooths), rows)))
     coefficients = b_splines = straight = variables = 0
     for smooth, margins in zip(training.smooths, knots, strict=True):
         levels = len(level_names(smooth))
@@ -186,7 +189,6 @@ def _bases(training: Training) -> list[SmoothBasis]:
             f"the smooths have {coefficients:,} basis functions, and the limit is {MOST_COEFFICIENTS:,}; "
             "use a smaller `k`, or a `by` with fewer levels",
         )
-    rows, plain = training.matrix.shape
     training.reserve(8 * (rows * (2 * (plain + straight) + variables + 24) + 20 * (plain + b_splines) ** 2))
     return list(map(SmoothBasis, training.smooths, knots))
 

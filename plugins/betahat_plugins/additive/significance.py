@@ -1,5 +1,6 @@
 """Whether a smooth differs from zero, and whether its basis is large enough."""
 
+import functools
 import math
 from typing import Any
 
@@ -42,6 +43,12 @@ def _tail(statistic: Matrix, count: float, df: float) -> Matrix:
     return np.asarray(special.chdtrc(count, statistic) if df == np.inf else special.fdtrc(count, df, statistic / count))
 
 
+@functools.cache
+def _quadrature(whole: int) -> tuple[Vector, Vector]:
+    nodes, chances = special.roots_jacobi(_NODES, 0, (whole - 3) / 2)
+    return nodes, chances
+
+
 def _mixture_tail(statistic: float, whole: int, fraction: float, df: float) -> float:
     """Under the null, the statistic weighs whole + 1 squared normals: two by the blend's eigenvalues, the rest by 1.
 
@@ -49,7 +56,7 @@ def _mixture_tail(statistic: float, whole: int, fraction: float, df: float) -> f
     """
     share, chances = np.zeros(1), np.ones(1)
     if whole > 1:
-        nodes, chances = special.roots_jacobi(_NODES, 0, (min(whole, 500) - 3) / 2)
+        nodes, chances = _quadrature(min(whole, 500))
         share = 1 - (1 - nodes) / 2 * (min(whole, 500) + 1) / (whole + 1)
     count = _NODES**2 // len(share)
     pair = (1 + fraction + np.sqrt(1 - fraction**2) * np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2
