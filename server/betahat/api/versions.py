@@ -1,7 +1,11 @@
 """Versions as messages."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
 
 from betahat.api.gates import evidence_message
 from betahat.api.tables import report_parts
@@ -43,11 +47,13 @@ def version_parts(
         )
     )
     version.details.params.update(spec.params)
-    for one in _inputs(manifest):
-        if len(version.details.inputs) == _INPUTS_IN_A_PART:
+    add = version.details.inputs.add
+    for place, fields in enumerate(_inputs(manifest)):
+        if place and not place % _INPUTS_IN_A_PART:
             yield version, None
             version = pb.Version()
-        version.details.inputs.append(one)
+            add = version.details.inputs.add
+        add(**fields)
     last: pb.Version | None = version
     for report in report_parts(manifest.report):
         yield last, report
@@ -59,18 +65,19 @@ def rehearse(manifest: Manifest) -> None:
     list(version_parts(VersionRecord("", 0, "", manifest.spec.estimator, "", datetime.now(UTC)), manifest))
 
 
-def _inputs(manifest: Manifest) -> Iterator[pb.Input]:
-    inputs, domain = manifest.fitted.recipe.inputs, manifest.fitted.domain
-    minimum, maximum, start = domain.minimum.tolist(), domain.maximum.tolist(), 0
-    for name, width in zip(inputs.names, inputs.widths, strict=True):
-        one = pb.Input(name=name, width=width, axis=inputs.axes.get(name))
-        if start < inputs.predictors:
-            one.minimum, one.maximum = min(minimum[start : start + width]), max(maximum[start : start + width])
-        if declared := manifest.spec.contract.get(name):
-            one.MergeFrom(
-                pb.Input(unit=declared.unit, plausible_minimum=declared.minimum, plausible_maximum=declared.maximum)
-            )
-        yield one
-        start += width
+def _inputs(manifest: Manifest) -> Iterator[dict[str, Any]]:
+    """The fields of each `Input`."""
+    inputs, domain, contract = manifest.fitted.recipe.inputs, manifest.fitted.domain, manifest.spec.contract
+    starts = np.cumsum([0, *inputs.widths])[:-1]
+    starts = starts[starts < inputs.predictors]
+    lows = np.minimum.reduceat(domain.minimum[: inputs.predictors], starts).tolist()
+    highs = np.maximum.reduceat(domain.maximum[: inputs.predictors], starts).tolist()
+    for name, width, low, high in itertools.zip_longest(inputs.names, inputs.widths, lows, highs):
+        fields = {"name": name, "width": width, "minimum": low, "maximum": high}
+        if name in inputs.axes:
+            fields["axis"] = inputs.axes[name]
+        if declared := contract.get(name):
+            fields.update(unit=declared.unit, plausible_minimum=declared.minimum, plausible_maximum=declared.maximum)
+        yield fields
     for category in inputs.categories:
-        yield pb.Input(name=category.name, levels=[] if category.is_group else category.levels)
+        yield {"name": category.name, "levels": [] if category.is_group else category.levels}
