@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: demo test test-deploy test-browser test-clients test-interop screenshot lint lint-clients proto
-.PHONY: test-postgres benchmark pins clean
+.PHONY: test-envoy test-postgres benchmark pins clean
 
 demo: .venv/.run
 	$(BIN)/betahat demo
@@ -13,6 +13,11 @@ test: .venv/.test
 # It needs PostgreSQL's server installed, and starts one of its own.
 test-postgres: .venv/.test
 	$(BIN)/pytest --postgres $(patsubst %,tests/test_%.py,replicas processes registry gates jobs access)
+
+# The same tests, with every gRPC call made on Envoy's port.
+test-envoy: .venv/.test .venv/.extras
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --envoy $(patsubst %,tests/test_%.py,envoy prediction inference wire \
+		lifting http json access operations jobs processes)
 
 # These two need Chromium.
 test-browser: .venv/.test .venv/.browser
@@ -102,9 +107,9 @@ test-interop: .venv/.test .cache/mlserver/.installed .cache/triton/.installed .c
 	micromamba create --yes --prefix $(CURDIR)/.cache/grpcurl --channel conda-forge grpcurl
 
 # Each is a script in benchmarks/. Some peers are R's, which needs micromamba.
-BENCHMARKS ?= predict fit shrinkage selection projection smoothers additive mixed neighbors discriminant svm console scale \
+BENCHMARKS ?= predict triton fit shrinkage selection projection smoothers additive mixed neighbors discriminant svm console scale \
 	everything
-benchmark: .venv/.test .cache/mlserver/.installed .cache/fitters/.installed .cache/r/bin/Rscript
+benchmark: .venv/.test .venv/.extras $(patsubst %,.cache/%/.installed,mlserver tritonserver fitters) .cache/r/bin/Rscript
 	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
 
 .cache/r/bin/Rscript:

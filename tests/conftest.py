@@ -13,9 +13,11 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="Start a PostgreSQL, and keep the servers' stores in it.")
+    parser.addoption("--envoy", action="store_true", help="Serve with Envoy, and make every gRPC call on its port.")
 
 
 def pytest_configure(config):
+    Server.envoy = config.getoption("--envoy", False)
     if config.getoption("--postgres", False):
         from postgres import Postgres
 
@@ -26,6 +28,11 @@ def pytest_configure(config):
 @pytest.fixture(scope="session")
 def postgres():
     return Server.postgres or pytest.skip("it needs --postgres")
+
+
+@pytest.fixture(scope="session")
+def envoy():
+    return Server.envoy or pytest.skip("it needs --envoy")
 
 
 @pytest.fixture(scope="session")

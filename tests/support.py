@@ -35,18 +35,21 @@ def store_in(folder):
 
 class Server:
     postgres = None
+    envoy = False
 
     def __init__(self, folder, *flags, port=0, store=None, **variables):
         """An empty `store` leaves it to the variables."""
         self.store, self._log = store_in(folder) if store is None else store, folder / "server.log"
         command = [BETAHAT, "serve", "--port", str(port), "--http-port", "0", *flags]
+        command += ["--http-server", "envoy"] * self.envoy
         command += ["--store", self.store] * bool(self.store)
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, stderr=log, env=environment(**variables))
         wait_until(lambda: self.events("ready") or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
         (ready,) = self.events("ready")
-        self.address, self.http = ready["grpc"], f"http://{ready['http']}"
+        self.address, self.http = ready["http" if self.envoy else "grpc"], f"http://{ready['http']}"
+        self.grpc_port_address = ready["grpc"]
         self.client = Client(self.address)
 
     @property
@@ -67,7 +70,9 @@ class Server:
         return sum(one.value for one in samples if one.name == name and labels.items() <= one.labels.items())
 
     def workers(self):
-        return psutil.Process(self.process.pid).children()
+        """With --processes, they are the serving processes."""
+        children = psutil.Process(self.process.pid).children()
+        return children[0].children() if self.envoy and len(children) == 1 else children
 
     def stored_bytes(self):
         if isinstance(self.store, str):

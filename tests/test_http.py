@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 from betahat.api.http.routes import ROUTES
 from betahat_wire.v1 import prediction_pb2, registry_pb2, training_pb2
-from support import LINE, ROOT, wait_until
+from support import LINE, ROOT, Server, wait_until
 from web import Web
 
 PREDICT = "/v1/models/json/predict"
@@ -236,7 +236,7 @@ def test_headers_without_end_are_cut_off(web):
     host, port = web.address.split(":")
     with socket.create_connection((host, port), 60) as connection:
         connection.sendall(b"GET /healthz HTTP/1.1\r\nx: " + b"y" * 65_536)
-        assert b"over the limit" in connection.recv(1000)
+        assert (b"431 Request Header Fields Too Large" if Server.envoy else b"over the limit") in connection.recv(1000)
 
 
 def test_an_offer_to_upgrade_does_not_lose_the_body(web):

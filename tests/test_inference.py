@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 from betahat.api.inference.tensors import to_raw
 from betahat_wire.inference import inference_pb2 as pb
-from support import LINE
+from support import LINE, Server
 from web import Web
 
 SERVICE = "/inference.GRPCInferenceService"
@@ -313,7 +313,8 @@ def test_health(web):
 def test_decompression_stops_at_the_limit(infer):
     """Inflating it all first would let a small message take gigabytes."""
     error = infer.future(bytes(20 << 20), compression=grpc.Compression.Gzip).exception()
-    assert (error.code().name, error.details()) == ("RESOURCE_EXHAUSTED", "Decompressed message larger than max")
+    assert error.code().name == "RESOURCE_EXHAUSTED"
+    assert ("decompressed, is over" if Server.envoy else "Decompressed message larger than max") in error.details()
 
 
 @given(st.lists(st.text(max_size=200), min_size=1, max_size=4), st.data())

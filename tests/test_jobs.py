@@ -185,7 +185,9 @@ def test_sigterm_lets_work_finish_and_takes_no_more(start, pool):
     wait_until(lambda: server.events("draining"))
     with pytest.raises(OSError, match="503"):
         server.get("/readyz")
-    with Client(server.address, retries=0) as late, refused("UNAVAILABLE", code="UNAVAILABLE"):
+    # Envoy's port stays open, for health and metrics.
+    reason = "SHUTTING_DOWN" if server.envoy else "UNAVAILABLE"
+    with Client(server.address, retries=0) as late, refused(reason, code="UNAVAILABLE"):
         late.models()
     assert fit.result().ref == "m@1"
     assert server.process.wait(10) == 0

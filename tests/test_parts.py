@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from betahat import limits
-from betahat.api.inference.wire import field
 from betahat.api.parts import check_parts
 from betahat.api.tables import report_parts
+from betahat.api.wire import field
 from betahat.errors import Refusal
 from betahat.modeling.manifest import StoredReport
 from betahat_wire.v1.prediction_pb2 import PredictStreamRequest
 
-KIND = PredictStreamRequest.DESCRIPTOR
-REQUEST = KIND.fields_by_name["request"]
+KIND = PredictStreamRequest
+REQUEST = KIND.DESCRIPTOR.fields_by_name["request"]
 ROWS = REQUEST.message_type.fields_by_name["rows"].number
 # A varint, 8 bytes, 4 bytes and an empty group, each under a number that the message does not know.
 UNKNOWN = b"\xf8\x07\x81\x01" + b"\xf9\x07" + b"\x0a" * 8 + b"\xfd\x07" + b"\x0a" * 4 + b"\xfb\x07\xfc\x07"

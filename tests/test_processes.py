@@ -2,6 +2,8 @@
 
 import contextlib
 import socket
+import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -126,7 +128,8 @@ def test_a_killed_process_is_replaced_and_its_counts_stay(team, clients, name):
     # Suspending the supervisor holds the gap open.
     supervisor.suspend()
     try:
-        keeper_and_other(team)[0].kill()
+        (keeper := keeper_and_other(team)[0]).kill()
+        wait_until(lambda: keeper.num_threads() == 1)  # by then its sockets are closed
         wait_until(lambda: team.metric("betahat_processes") == 1)
         with grpc.insecure_channel(team.address) as channel:
 
@@ -189,3 +192,24 @@ def test_a_burst_of_large_predictions_within_the_limit_is_answered(client, chann
     predict, content = channel.unary_unary("/betahat.v1.PredictionService/Predict"), request.SerializeToString()
     calls = [predict.future(content) for _ in range(200)]
     assert {call.result() for call in calls} == {predict(content)}
+
+
+def test_calls_whose_messages_are_slow_to_come_are_shed_while_small_ones_get_through(start):
+    server = start("--max-calls", "100")
+    server.client.fit("line", "ols", LINE, "y ~ x", promote=True)
+    request, arrived = prediction_pb2.PredictRequest(model="line"), threading.Event()
+    write_packed(request.rows, {"x": np.ones(1)})
+
+    def late():
+        arrived.wait()
+        yield request.SerializeToString()
+
+    with grpc.insecure_channel(server.address) as channel:
+        calls = [channel.stream_unary("/betahat.v1.PredictionService/Predict").future(late()) for _ in range(40)]
+        try:
+            wait_until(lambda: sum(call.done() for call in calls) >= 15)
+            assert server.client.predict("line", LINE).ref == "line@1"
+        finally:
+            arrived.set()
+        assert Counter(call.code().name for call in calls) == {"OK": 25, "RESOURCE_EXHAUSTED": 15}
+    assert server.metric("betahat_calls_total", method="Predict", code="RESOURCE_EXHAUSTED") == 15

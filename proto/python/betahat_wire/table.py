@@ -64,7 +64,8 @@ class Decoded(NamedTuple):
     packed: bool
 
 
-def decode(table: Table, max_columns: int = 1 << 31) -> Decoded:
+def decode(table: Table, max_columns: int = 1 << 31, lifted: Sequence[memoryview] = ()) -> Decoded:
+    """With `lifted`, each `packed_numbers` holds only its place in that list."""
     columns = table.columns
     names: list[str] = []
     widths: list[int] = []
@@ -79,6 +80,8 @@ def decode(table: Table, max_columns: int = 1 << 31) -> Decoded:
         form = _FORMS.get(frozenset(fields))
         if form is None:
             raise TableError(f"column {len(names) + 1} sets {sorted(fields)}, which is not one of a column's forms")
+        if lifted and "packed_numbers" in fields:
+            fields["packed_numbers"] = lifted[int.from_bytes(fields["packed_numbers"], "little")]
         packed = packed or "packed_numbers" in fields or "packed_codes" in fields
         if form == "names":
             _check_size(len(names) + len(fields["names"]), max_columns)

@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from google.protobuf.message import Message
 
-from betahat.api.backlog import Backlog
-from betahat.api.calls import BYTES_A_CALL, Door
+from betahat.api.calls import BYTES_A_CALL, Door, RpcContext
 from betahat.api.moulds import Asked, ReplyMoulds, RequestMoulds
-from betahat.api.rpc import RpcContext
 from betahat.design.frame import Frame
 from betahat.errors import Refusal
 from betahat.modeling.prediction import Answers, Options
@@ -36,7 +34,6 @@ class Position:
 class Answerer:
     def __init__(self, service: Service, door: Door) -> None:
         self.door, self._serving, self._batcher = door, service.serving, service.batcher
-        self.backlog = Backlog()
 
     async def answer(
         self, asked: Asked, frame: Frame, position: Position | None = None
@@ -82,11 +79,9 @@ def message_handler(answerer: Answerer, dialect: Dialect) -> Callable[..., Await
     requests, replies = RequestMoulds(mark), ReplyMoulds(serialize)
 
     async def read_anew(content: bytes, context: RpcContext) -> tuple[Message | None, Asked, Frame]:
-        if is_large := len(content) >= SMALL_BYTES:
-            answerer.backlog.count()
         door.identify(operation, context)
-        if is_large:
-            await answerer.backlog.wait()
+        if len(content) >= SMALL_BYTES:
+            await door.backlog.wait()
         return await read(content)
 
     async def handle(content: bytes, context: RpcContext, position: Position | None = None) -> bytes:

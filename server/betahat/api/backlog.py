@@ -1,6 +1,6 @@
 """Brings a backlog of large predictions to where it can be shed.
 
-The event loop takes one call from gRPC for each that it answers, so the rest would pile up unseen in gRPC's buffers.
+The event loop takes one call from gRPC for each that it answers, so the rest would wait unseen in gRPC's queue.
 While large messages keep coming, they therefore stand aside now and then, until the loop has taken in all that wait.
 """
 
@@ -20,13 +20,15 @@ class Backlog:
         self._arrivals, self._arrived_at, self._due_at = 0, 0.0, 0.0
 
     def count(self) -> None:
-        """For each large message, whether it is admitted or not."""
+        """For each call that is shed."""
         now = time.monotonic()
         if now > self._arrived_at + _BUSY_SECONDS and not self._line.locked():
             self._due_at = now + _SOON_SECONDS
         self._arrivals, self._arrived_at = self._arrivals + 1, now
 
     async def wait(self) -> None:
+        """For each large message that is admitted."""
+        self.count()
         if time.monotonic() < self._due_at and not self._line.locked():
             return
         async with self._line:

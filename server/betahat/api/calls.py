@@ -7,13 +7,16 @@ import logging
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
+import grpc
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
 
 from betahat import limits, logs
+from betahat.api.backlog import Backlog
+from betahat.api.parts import check_parts
 from betahat.errors import Refusal
 from betahat.registry.audit import Author
 from betahat.registry.tokens import Token
@@ -30,7 +33,8 @@ _TRACEPARENT = re.compile(
 )
 # These ask about the server itself. Only their failures are counted.
 _PROBES = {"Health", "Metrics", "OpenApi", "Reflection", "ServerLive", "ServerReady"}
-_UNLOGGED = {"ModelInfer", "ModelReady", "ModelStreamInfer", "Predict", "PredictStream", *_PROBES}
+PREDICTIONS = {"ModelInfer", "ModelStreamInfer", "Predict", "PredictStream"}
+_UNLOGGED = {"ModelReady", *PREDICTIONS, *_PROBES}
 _SERVED_WHILE_DRAINING = {"ModelStreamInfer", "PredictStream", *_PROBES}
 # Some of these end an overload, and the others show it.
 _NEVER_SHED = {"CancelJob", "Promote", "Rollback", *_PROBES}
@@ -52,7 +56,21 @@ class Context(Protocol):
         """Whether the caller has gone."""
 
 
+class RpcContext(Context, Protocol):
+    """A gRPC call, under grpcio or under Envoy."""
+
+    async def read(self) -> object:
+        """The next message's bytes, or something else after the last."""
+
+    async def write(self, message: bytes) -> None: ...
+
+    async def abort(
+        self, code: grpc.StatusCode, details: str, trailing_metadata: tuple[tuple[str, str | bytes], ...]
+    ) -> NoReturn: ...
+
+
 def parse(kind: type[M], content: bytes) -> M:
+    check_parts(kind, content)
     try:
         return kind.FromString(content)
     except DecodeError:
@@ -76,15 +94,13 @@ class Meter:
     """Accounts for the calls of one operation."""
 
     def __init__(self, operation: str, metrics: Metrics) -> None:
-        self._operation, self._metrics = operation, metrics
-        self._is_counted, self._is_logged = operation not in _PROBES, operation not in _UNLOGGED
-        if self._is_counted:
-            self._count_ok = metrics.calls.labels(operation, "OK").inc
-            self._time_ok = metrics.call_seconds.labels(operation, "OK").observe
+        self._operation, self._calls = operation, metrics.tallies.calls
+        self._ok = None if operation in _PROBES else self._calls[operation, "OK"]
+        self._is_logged = operation not in _UNLOGGED
 
     def succeeded(self, began: float) -> None:
-        if self._is_counted:
-            self._metrics.soon(self._record_ok, time.perf_counter() - began)
+        if self._ok:
+            self._ok.add(time.perf_counter() - began)
         if self._is_logged:
             self._log(began, "OK", logging.INFO)
 
@@ -104,13 +120,8 @@ class Meter:
         # Its frames hold the caller's rows, and gRPC keeps the exception for a while.
         return error.with_traceback(None)
 
-    def _record_ok(self, seconds: float) -> None:
-        self._count_ok()
-        self._time_ok(seconds)
-
     def _record(self, began: float, code: str, **fields: object) -> None:
-        self._metrics.calls.labels(self._operation, code).inc()
-        self._metrics.call_seconds.labels(self._operation, code).observe(time.perf_counter() - began)
+        self._calls[self._operation, code].add(time.perf_counter() - began)
         self._log(began, code, logging.WARNING, **fields)
 
     def _log(self, began: float, code: str, level: int, **fields: object) -> None:
@@ -122,8 +133,9 @@ class Door:
     """The way in for every call on both ports."""
 
     def __init__(self, metrics: Metrics, tokens: access.Tokens | None, most_calls: int) -> None:
-        self._metrics, self._tokens, self._most_calls = metrics, tokens, most_calls
+        self._metrics, self._tokens, self.most_calls = metrics, tokens, most_calls
         self.calls_in_progress = 0  # a large message counts for more: see BYTES_A_CALL
+        self.backlog = Backlog()
         self.draining = False
 
     def admit(self, operation: str, model: str, context: Context) -> None:
@@ -138,10 +150,18 @@ class Door:
 
     def identify(self, operation: str, context: Context) -> None:
         """Comes before a message is read, so that neither a stranger's nor one too many ever is."""
-        if self.calls_in_progress > self._most_calls and operation not in _NEVER_SHED:
-            message = "the server has as many calls in progress as --max-calls allows; try again shortly"
-            raise Refusal("OVERLOADED", message, "RESOURCE_EXHAUSTED")
-        self._token(operation, context)
+        if self.calls_in_progress > self.most_calls and self.may_shed(operation):
+            raise self.shed()
+        if self._tokens is not None:
+            self._token(operation, context)
+
+    def shed(self) -> Refusal:
+        self.backlog.count()
+        message = "the server has as many calls in progress as --max-calls allows; try again shortly"
+        return Refusal("OVERLOADED", message, "RESOURCE_EXHAUSTED")
+
+    def may_shed(self, operation: str) -> bool:
+        return operation not in _NEVER_SHED
 
     def _token(self, operation: str, context: Context) -> Token | None:
         if self._tokens is None or operation in PUBLIC:
@@ -170,13 +190,13 @@ class Operation(NamedTuple):
     def request_kind(self) -> type[Message]:
         return message_factory.GetMessageClass(self.method.input_type)
 
-    async def run(self, requests: AsyncIterator[Message], context: Context, reply: Callable[[Any], Any]) -> None:
-        """Awaits `reply` with each response."""
-        self.door.identify(self.method.name, context)
-        first = await anext(requests, None) or self.request_kind()
+    async def run(
+        self, first: Message, rest: AsyncIterator[Message], context: Context, reply: Callable[[Any], Any]
+    ) -> None:
+        """Awaits `reply` with each response. The door has identified the caller."""
         for operation, name in _asked(self.method.name, first):
             self.door.admit(operation, name, context)
-        await self.run_admitted(first, requests, context, reply)
+        await self.run_admitted(first, rest, context, reply)
 
     async def run_admitted(
         self, first: Message, rest: AsyncIterator[Message], context: Context, reply: Callable[[Any], Any]
@@ -198,16 +218,17 @@ class Operation(NamedTuple):
 
     async def responses(self, requests: Iterable[Message], context: Context) -> list[Any]:
         """For a caller that sends everything, and then waits for everything."""
-        responses = []
+        responses, rest = [], iter(requests)
 
         async def sent() -> AsyncIterator[Message]:
-            for request in requests:
+            for request in rest:
                 yield request
 
         async def keep(response: Message) -> None:
             responses.append(response)
 
-        await self.run(sent(), context, keep)
+        self.door.identify(self.method.name, context)
+        await self.run(next(rest, None) or self.request_kind(), sent(), context, keep)
         return responses
 
 

@@ -60,7 +60,11 @@ class RequestMoulds:
                 if shape := self._shapes.get((cutter, pieces[::2])):
                     asked, names, widths, texts, size, dtype = shape
                     numbers = np.ndarray(size, dtype, b"".join(pieces[1::2]))
-                    return None, asked, Frame(names, widths, numbers.astype(_DOUBLE, copy=False), texts)
+                    return (
+                        None,
+                        asked,
+                        Frame(names, widths, numbers if dtype is _DOUBLE else numbers.astype(_DOUBLE), texts),
+                    )
         return None
 
     def learn(self, content: bytes, request: Message, asked: Asked, frame: Frame, served: Served) -> None:

@@ -45,19 +45,22 @@ def claim_ports(settings: Settings) -> socket.socket:
 
     bind(settings.port, "--port").close()
     http = bind(settings.http_port, "--http-port")
+    if settings.http_server == "envoy":
+        with http:  # Envoy takes no socket, and binds one of its own
+            return reserve_port(http, http.getsockname()[1], settings.processes > 1)
     http.listen()
     return http
 
 
-def reserve_shared_port(beside: socket.socket, port: int) -> socket.socket:
-    """Holds the gRPC port for a server's own processes, even while none of them listens."""
+def reserve_port(beside: socket.socket, port: int, is_shared: bool) -> socket.socket:
+    """Holds a port for a server's own processes, even while none of them listens."""
     reserved = socket.socket(beside.family)
-    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
-        reserved.setsockopt(socket.SOL_SOCKET, option, 1)
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, is_shared)
     try:
         reserved.bind((beside.getsockname()[0], port))
     except OSError as error:
         raise Refusal("PORT_IN_USE", f"cannot listen on the port {port}: {error.strerror}", "UNAVAILABLE") from None
-    # It was only needed to get past an earlier server's closed connections, and would let another server in.
-    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+    # It would let another server in, and processes that share the port do not need it.
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, not is_shared)
     return reserved

@@ -4,12 +4,14 @@ import functools
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import Message
 
 from betahat import limits
+from betahat.api import wire
 from betahat.api.answering import DEFAULTS, SMALL_BYTES, Answerer, Dialect, Position, message_handler
-from betahat.api.calls import Context, parse
+from betahat.api.calls import Context, RpcContext, parse
 from betahat.api.moulds import MARK, Asked
-from betahat.api.rpc import Handlers, RpcContext, abort, end_stream
+from betahat.api.rpc import Handlers, abort, end_stream
 from betahat.api.specs import read_costs
 from betahat.api.tables import read_frame, to_frame
 from betahat.design.frame import Frame
@@ -28,11 +30,13 @@ _INTERVALS: dict[int, Interval | None] = {
     pb.INTERVAL_PREDICTION: "prediction",
 }
 _SKIPS: dict[int, bool] = {pb.ON_INVALID_UNSPECIFIED: False, pb.ON_INVALID_FAIL: False, pb.ON_INVALID_SKIP: True}
+# `rows`, `columns`, `packed_numbers`
+_NUMBERS: wire.Paths = {2: {1: {7: "<I"}}}
 _DOUBLE = np.dtype("<f8")
 
 
 class Prediction:
-    """The servicer behind JSON. Over gRPC, `add_handlers` goes from bytes to bytes instead."""
+    """For the console. Over gRPC, `add_handlers` goes from bytes to bytes instead."""
 
     def __init__(self, answerer: Answerer) -> None:
         self._answerer = answerer
@@ -62,17 +66,22 @@ def add_handlers(handlers: Handlers, answerer: Answerer) -> None:
         await end_stream()
 
     handlers.add(SERVICE.methods_by_name["Predict"], handler("Predict", streamed=False))
-    handlers.add(SERVICE.methods_by_name["PredictStream"], handle_stream)
+    handlers.add_stream(SERVICE.methods_by_name["PredictStream"], handle_stream)
 
 
-async def _read(streamed: bool, content: bytes) -> tuple[pb.PredictRequest | pb.PredictStreamRequest, Asked, Frame]:
-    message = parse(pb.PredictStreamRequest, content) if streamed else parse(pb.PredictRequest, content)
-    request = _unwrapped(message)
-    frame, packed = to_frame(request.rows) if len(content) < SMALL_BYTES else await read_frame(request.rows)
-    return message, asked_by(request, packed), frame
+async def _read(streamed: bool, content: bytes) -> tuple[Message | None, Asked, Frame]:
+    kind = pb.PredictStreamRequest if streamed else pb.PredictRequest
+    if len(content) < SMALL_BYTES:
+        request = _unwrapped(message := parse(kind, content))
+        frame, packed = to_frame(request.rows)
+        return message, asked_by(request, packed), frame
+    rest, lifted = wire.lift(content, {1: _NUMBERS} if streamed else _NUMBERS)
+    request = _unwrapped(parse(kind, rest))
+    frame, packed = await read_frame(request.rows, lifted)
+    return None, asked_by(request, packed), frame
 
 
-def _unwrapped(message: pb.PredictRequest | pb.PredictStreamRequest) -> pb.PredictRequest:
+def _unwrapped(message: Any) -> pb.PredictRequest:
     return message.request if isinstance(message, pb.PredictStreamRequest) else message
 
 

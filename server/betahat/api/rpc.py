@@ -14,11 +14,13 @@ from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from betahat import logs
-from betahat.api.calls import Door, Operation, adopt_request_id, parse
+from betahat.api.arrivals import Arrivals
+from betahat.api.calls import Door, Operation, RpcContext, adopt_request_id, parse
 from betahat.errors import Refusal
 
-RpcContext = grpc.aio.ServicerContext[bytes, bytes]
 Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
+# Its first argument is grpcio's iterator of requests, which nothing uses. It returns the reply, unless it writes them.
+Serve = Callable[[object, RpcContext], Awaitable[bytes | None]]
 
 # The status travels as metadata, percent-encoded and again in the details, and gRPC drops large metadata.
 _MESSAGE_BYTES = 700
@@ -26,17 +28,12 @@ _AWAKE_SECONDS = 100e-6
 _CANCELLATION_SECONDS = 0.001
 _HEALTH = health_pb2.DESCRIPTOR.services_by_name["Health"]
 _REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
-_FACTORIES: dict[tuple[bool, bool], Callable[..., Handler]] = {
-    (False, False): grpc.unary_unary_rpc_method_handler,
-    (False, True): grpc.unary_stream_rpc_method_handler,
-    (True, False): grpc.stream_unary_rpc_method_handler,
-    (True, True): grpc.stream_stream_rpc_method_handler,
-}
 
 
 class Handlers(grpc.GenericRpcHandler):
     def __init__(self, door: Door) -> None:
-        self._door, self._handlers = door, dict[str, Handler]()
+        self._door, self._arrivals, self._handlers = door, Arrivals(door), dict[str, Handler]()
+        self.by_path: dict[str, tuple[MethodDescriptor, Serve]] = {}
         self._loop, self._awake_until = asyncio.get_running_loop(), 0.0
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> "Handler | None":
@@ -52,10 +49,43 @@ class Handlers(grpc.GenericRpcHandler):
         else:
             self._awake_until = 0.0
 
-    def add(self, method: MethodDescriptor, handle: Callable[[Any, RpcContext], Awaitable[bytes | None]]) -> None:
-        """`handle` takes and gives bytes."""
-        factory = _FACTORIES[method.client_streaming, method.server_streaming]
-        self._handlers[f"/{method.containing_service.full_name}/{method.name}"] = factory(handle)
+    def add_stream(self, method: MethodDescriptor, serve: Serve) -> None:
+        """For a call that may idle before its first message."""
+        path = f"/{method.containing_service.full_name}/{method.name}"
+        # To grpcio every request is a stream, or it would read the message before we could refuse it.
+        factory = (
+            grpc.stream_stream_rpc_method_handler if method.server_streaming else grpc.stream_unary_rpc_method_handler
+        )
+        self._handlers[path], self.by_path[path] = factory(serve), (method, serve)
+
+    def add(
+        self,
+        method: MethodDescriptor,
+        handle: Callable[[bytes, RpcContext], Awaitable[bytes | None]],
+        operation: str = "",
+    ) -> None:
+        """`handle` gets the first message."""
+        operation = operation or method.name
+        arrivals, meter = self._arrivals, self._door.meter(operation)
+
+        async def serve(_: object, context: RpcContext) -> bytes | None:
+            began = time.perf_counter()
+            try:
+                if not isinstance(content := await arrivals.enter(operation, context, began), bytes):
+                    await end_stream()
+                    if not method.client_streaming:
+                        raise Refusal("INVALID_MESSAGE", "the call has no message")
+                    content = b""
+            except (Refusal, asyncio.CancelledError) as error:
+                await abort(context, meter.failed(began, error, context))
+            finally:
+                arrivals.leave(context)
+            # This frame may live until a garbage collection, and must not keep the caller's rows.
+            handling = handle(content, context)
+            del content
+            return await handling
+
+        self.add_stream(method, serve)
 
     def add_operations(self, operations: Iterable[Operation]) -> None:
         for operation in operations:
@@ -79,14 +109,14 @@ class Handlers(grpc.GenericRpcHandler):
         async def watch(content: bytes, context: RpcContext) -> None:
             await checks.Watch(parse(health_pb2.HealthCheckRequest, content), _Serializing(context))
 
-        async def reflect(contents: AsyncIterator[bytes], context: RpcContext) -> None:
-            requests = (parse(reflection_pb2.ServerReflectionRequest, content) async for content in contents)
+        async def reflect(_: object, context: RpcContext) -> None:
+            requests = _messages(reflection_pb2.ServerReflectionRequest, context)
             async for response in mirror.ServerReflectionInfo(requests, context):
                 await context.write(response.SerializeToString())
 
-        self.add(_HEALTH.methods_by_name["Check"], self._admitted("Health", check))
-        self.add(_HEALTH.methods_by_name["Watch"], self._admitted("Health", watch))
-        self.add(_REFLECTION.methods[0], self._admitted("Reflection", reflect))
+        self.add(_HEALTH.methods_by_name["Check"], self._admitted("Health", check), "Health")
+        self.add(_HEALTH.methods_by_name["Watch"], self._admitted("Health", watch), "Health")
+        self.add_stream(_REFLECTION.methods[0], self._admitted("Reflection", reflect))
         return checks
 
     def _admitted(self, operation: str, handle: Callable[[Any, RpcContext], Awaitable[Any]]) -> Callable[..., Any]:
@@ -119,26 +149,24 @@ def _add_file(pool: descriptor_pool.DescriptorPool, file: FileDescriptor) -> Non
     pool.AddSerializedFile(file.serialized_pb)
 
 
-def _handler(operation: Operation) -> Callable[[Any, RpcContext], Awaitable[bytes | None]]:
+async def _messages(kind: type[Message], context: RpcContext) -> AsyncIterator[Message]:
+    while isinstance(content := await context.read(), bytes):
+        yield parse(kind, content)
+
+
+def _handler(operation: Operation) -> Callable[[bytes, RpcContext], Awaitable[bytes | None]]:
     method, door, kind = operation.method, operation.door, operation.request_kind
     meter = door.meter(method.name)
 
-    async def requests(received: Any) -> AsyncIterator[Message]:
-        if method.client_streaming:
-            async for content in received:
-                yield parse(kind, content)
-        else:
-            yield parse(kind, received)
-
-    async def run(received: Any, context: RpcContext, reply: Callable[[Message], Awaitable[None]]) -> None:
+    async def run(first: bytes, context: RpcContext, reply: Callable[[Message], Awaitable[None]]) -> None:
         try:
-            await operation.run(requests(received), context, reply)
+            await operation.run(parse(kind, first), _messages(kind, context), context, reply)
         except Refusal:
             if method.client_streaming:
                 await end_stream()  # the rows may only have been cut short by a cancellation
             raise
 
-    async def handle(received: Any, context: RpcContext) -> bytes | None:
+    async def handle(first: bytes, context: RpcContext) -> bytes | None:
         began, only = time.perf_counter(), None
 
         async def keep(response: Message) -> None:
@@ -149,8 +177,9 @@ def _handler(operation: Operation) -> Callable[[Any, RpcContext], Awaitable[byte
         door.calls_in_progress += 1
         try:
             reply = _Serializing(context).write if method.server_streaming else keep
-            await run(received, context, reply)
+            await run(first, context, reply)
         except (Exception, asyncio.CancelledError) as error:
+            del first  # this frame may live until a garbage collection
             await abort(context, meter.failed(began, error, context))
         finally:
             door.calls_in_progress -= 1

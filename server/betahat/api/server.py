@@ -8,10 +8,11 @@ import signal
 import socket
 import sys
 import time
+import warnings
 from collections.abc import Callable
 
 import grpc
-import numpy as np
+import uvloop
 from google.protobuf.descriptor import ServiceDescriptor
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 from prometheus_client.registry import Collector
@@ -23,7 +24,8 @@ from betahat.api.calls import Door, Operation, operations
 from betahat.api.console.drawing import Drawer
 from betahat.api.http import routes
 from betahat.api.http.app import App
-from betahat.api.http.server import HttpServer, own_pages
+from betahat.api.http.pages import own_pages
+from betahat.api.http.server import HttpServer, Uvicorn
 from betahat.api.inference import metadata
 from betahat.api.inference import rest as inference_rest
 from betahat.api.inference import rpc as inference_rpc
@@ -40,10 +42,16 @@ from betahat.service.service import Service
 from betahat.service.settings import Settings
 from betahat_wire.v1 import registry_pb2, training_pb2
 
+# It gets the gRPC and the HTTP address, on a thread of its own.
+OnReady = Callable[[str, str], None]
+
 _TRAINING = training_pb2.DESCRIPTOR.services_by_name["TrainingService"]
 _REGISTRY = registry_pb2.DESCRIPTOR.services_by_name["RegistryService"]
 _OPTIONS = [
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
+    # A call that is not being read can send only this much. Left to itself, gRPC takes in every message whole.
+    ("grpc.http2.lookahead_bytes", 128 << 10),
+    ("grpc.http2.bdp_probe", 0),
     # Calls that wait for the event loop. gRPC ends any more as CANCELLED, by default from 1,000 on.
     ("grpc.server.max_pending_requests", 10_000),
     ("grpc.server.max_pending_requests_hard_limit", 10_000),
@@ -57,20 +65,37 @@ _OPTIONS = [
 _STREAM_GRACE_SECONDS = 0.5
 
 
-async def serve(
-    settings: Settings,
-    http_socket: socket.socket,
-    on_ready: Callable[[str, str], None] | None = None,
-    team: Team | None = None,
-) -> None:
-    """Returns after SIGTERM or SIGINT. `on_ready` gets the two addresses, on a thread of its own."""
+def run(settings: Settings, http_socket: socket.socket, on_ready: OnReady | None = None) -> None:
+    """A server of one process. Returns after SIGTERM or SIGINT."""
+    address = http_socket.getsockname()[:2]
+
+    async def main() -> None:
+        await serve(settings, address, Uvicorn(http_socket), stop_on_signals(), on_ready)
+
+    uvloop.run(main())
+
+
+def stop_on_signals() -> asyncio.Event:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    return stopping
+
+
+async def serve(
+    settings: Settings,
+    http_address: tuple[str, int],
+    http: HttpServer,
+    stopping: asyncio.Event,
+    on_ready: OnReady | None = None,
+    team: Team | None = None,
+) -> None:
     # A prediction waits this long for a thread that is running Python. The default is 5 ms.
     sys.setswitchinterval(0.00001)
     keep_freed_memory()
-    np.seterr(all="ignore")  # for every call, since tasks and their threads inherit it
+    # Predictions judge their results instead. NumPy's own setting would not reach the tasks that pyvoy makes.
+    warnings.filterwarnings("ignore", ".* encountered in ", RuntimeWarning)
+    gc.set_threshold(5000)  # or a crowd of calls would set off a collection each time
 
     certificates = Certificates(settings) if settings.tls_cert else None
     service = Service(settings, is_keeper=team is None or team.is_keeper)
@@ -113,10 +138,9 @@ async def serve(
     ]
     if team:
         refreshing.append(asyncio.create_task(team.watch_keeper(tell_of_keeper)))
-    http = HttpServer(App(endpoints, door, settings), door, certificates.for_http() if certificates else None)
-    http_task = asyncio.create_task(http.serve([http_socket]))
+    await http.start(App(endpoints, door, settings), handlers, certificates)
     try:
-        host, http_port = http_socket.getsockname()[:2]
+        host, http_port = http_address
         wanted = address_of(host, settings.port)
         try:
             port = (
@@ -140,6 +164,7 @@ async def serve(
         await stopping.wait()
         door.draining = True
         logs.event("draining")
+        http.drain()
         await checks.enter_graceful_shutdown()
         refusing = asyncio.create_task(server.stop(settings.drain_timeout + 5))
         deadline = time.monotonic() + settings.drain_timeout
@@ -152,9 +177,7 @@ async def serve(
         for task in refreshing:
             task.cancel()
         await server.stop(None)
-        http.should_exit = True
-        await service.close()
-        await http_task
+        await asyncio.gather(http.stop(), service.close())
         drawer.close()
     logs.event("stopped")
 

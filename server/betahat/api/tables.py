@@ -1,7 +1,7 @@
 """Between `Table` messages and frames."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,10 +23,10 @@ class Chunk(Protocol):
     def total_rows(self) -> int: ...
 
 
-def to_frame(table: Table) -> tuple[Frame, bool]:
+def to_frame(table: Table, lifted: Sequence[memoryview] = ()) -> tuple[Frame, bool]:
     """The frame, and whether it came packed."""
     try:
-        names, widths, numbers, texts, axes, packed = codec.decode(table, limits.COLUMNS)
+        names, widths, numbers, texts, axes, packed = codec.decode(table, limits.COLUMNS, lifted)
     except codec.TableError as error:
         raise Refusal("INVALID_TABLE", str(error)) from None
     return Frame(names, widths, numbers, texts, axes), packed
@@ -41,8 +41,8 @@ def _is_slow_to_read(table: Table) -> bool:
     )
 
 
-async def read_frame(table: Table) -> tuple[Frame, bool]:
-    return await asyncio.to_thread(to_frame, table) if _is_slow_to_read(table) else to_frame(table)
+async def read_frame(table: Table, lifted: Sequence[memoryview] = ()) -> tuple[Frame, bool]:
+    return await asyncio.to_thread(to_frame, table, lifted) if _is_slow_to_read(table) else to_frame(table, lifted)
 
 
 async def incoming(first: Chunk, rest: AsyncIterator[Chunk]) -> Incoming:

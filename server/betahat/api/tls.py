@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import ssl
+from collections.abc import Callable
 
 import grpc
 
@@ -16,6 +17,7 @@ _REFRESH_SECONDS = 1.0
 class Certificates:
     def __init__(self, settings: Settings) -> None:
         self._paths = settings.tls_cert, settings.tls_key, settings.tls_client_ca
+        self.on_reload: Callable[[], object] = lambda: None
         try:
             self._load()
         except (OSError, ValueError) as error:
@@ -45,6 +47,7 @@ class Certificates:
             try:
                 if await asyncio.to_thread(self._read) != self._contents:
                     await asyncio.to_thread(self._load)
+                    self.on_reload()
                     logs.event("certificates_reloaded")
                 failing = False
             except (OSError, ValueError) as error:

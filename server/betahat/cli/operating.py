@@ -32,6 +32,9 @@ def serve(
     host: Annotated[str, _flag("host", "The address to listen on.")] = Settings.host,
     port: Port = Settings.port,
     http_port: HttpPort = Settings.http_port,
+    http_server: Annotated[
+        Literal["uvicorn", "envoy"], _flag("http_server", "With `envoy`, the HTTP port also answers gRPC, and faster.")
+    ] = Settings.http_server,
     insecure: Annotated[bool, _flag("insecure", "Allow a host other than loopback, unprotected.")] = False,
     auth: Annotated[bool, _flag("auth", "Ask every caller for a token; see `betahat token`.")] = False,
     tls_cert: Annotated[Path | None, _flag("tls_cert", "The certificate chain for both ports, as PEM.")] = None,
@@ -78,12 +81,10 @@ def _serve(settings: Settings, on_ready: Callable[[str, str], None] | None = Non
         os.environ.pop(name, None)
     with claim_ports(settings) as http_socket:
         logs.configure(settings.log_level)
-        if settings.processes > 1:
+        if settings.processes > 1 or settings.http_server == "envoy":
             supervise(settings, http_socket)
             return
         # The server's imports take most of a second, which the other commands should not pay.
-        import uvloop
-
         from betahat.api import server
 
-        uvloop.run(server.serve(settings, http_socket, on_ready))
+        server.run(settings, http_socket, on_ready)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import le
 
 import numpy as np
@@ -72,7 +72,7 @@ class Domain:
     plausible: Matrix | None = None  # the least and the greatest that the fit declared, as two rows
 
     def __getstate__(self) -> dict[str, object]:
-        """A worker gets the fields, without the closure that predicting has cached."""
+        """A worker gets the fields, without the closures that predicting has cached."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def screen(self, numbers: Matrix, names: Sequence[str], verdicts: Verdicts) -> Matrix:
@@ -92,15 +92,19 @@ class Domain:
                 places,
                 "",
                 inside[places].argmin(axis=1),
-                lambda column: (
-                    f"{quoted(names[column])} is outside the training range, "
-                    f"{self.minimum.item(column):.6g} to {self.maximum.item(column):.6g}"
-                ),
+                lambda column: quoted(names[column]) + self._outside(column),
             )
         if self.distance:
             far = self.distance.of(numbers[:, : len(self.distance.centre)]) > self.farthest
             verdicts.mark(EXTRAPOLATED, far, "", "taken together, the values are unlike those of the training rows")
         return numbers
+
+    @cached_property
+    def _outside(self) -> Callable[[int], str]:
+        low, high = self.minimum, self.maximum
+        return lru_cache(100)(
+            lambda column: f" is outside the training range, {low.item(column):.6g} to {high.item(column):.6g}"
+        )
 
     @cached_property
     def _surely_holds(self) -> Callable[[Matrix], bool]:

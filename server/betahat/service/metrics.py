@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
-_CALL_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)
+from betahat.service.tallies import Tallies
+
 _FIT_BUCKETS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3600)
 
 
@@ -15,7 +16,8 @@ class Metrics:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._loop = asyncio.get_running_loop()
-        self._postponed: list[tuple[Callable[[float], None], float]] = []
+        self.tallies = Tallies()
+        registry.register(self.tallies)
 
         def counter(name: str, help: str, *labels: str) -> Counter:
             return Counter(f"betahat_{name}", help, labels, registry=registry)
@@ -26,11 +28,6 @@ class Metrics:
         def histogram(name: str, help: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
             return Histogram(f"betahat_{name}", help, labels, registry=registry, buckets=buckets)
 
-        self.calls = counter("calls", "Calls, and messages of prediction streams.", "method", "code")
-        self.call_seconds = histogram("call_seconds", "Time in the handler.", _CALL_BUCKETS, "method", "code")
-        self.rows = counter(
-            "predicted_rows", "Rows answered, and those of calls refused for them.", "model", "version", "status"
-        )
         self.drift = gauge("drift", "Population stability index against training.", "model", "version", "input")
         self.fits = counter("fits", "Fits that ended.", "estimator", "code")
         self.fit_seconds = histogram("fit_seconds", "From a fit's queueing to its end.", _FIT_BUCKETS, "estimator")
@@ -47,17 +44,6 @@ class Metrics:
         gauge("processes", "Serving processes that answer.").set(1)
         self.plugins = gauge("plugins", "Plugins found at start-up: `loaded` or `skipped`.", "state")
 
-    def soon(self, record: Callable[[float], None], value: float) -> None:
-        """Records on the event loop's next turn, by when the caller has its reply."""
-        if not self._postponed:
-            self._loop.call_soon(self._catch_up)
-        self._postponed.append((record, value))
-
     def later(self, seconds: float, record: Callable[[], None]) -> None:
         """From any thread."""
         self._loop.call_soon_threadsafe(self._loop.call_later, seconds, record)
-
-    def _catch_up(self) -> None:
-        postponed, self._postponed = self._postponed, []
-        for record, value in postponed:
-            record(value)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from betahat.registry.location import Location
 
@@ -14,6 +15,7 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = 50051
     http_port: int = 8080
+    http_server: Literal["uvicorn", "envoy"] = "uvicorn"
     insecure: bool = False
     auth: bool = False
     tls_cert: Path | None = None

@@ -43,7 +43,7 @@ class Traffic:
     ) -> None:
         """With `pass_on`, another process works out the drift from each second's histograms."""
         self._report = functools.partial(pass_on, f"{model}@{number}") if pass_on else self.add_drift
-        self._labels, self._metrics = (model, number), metrics
+        self._labels, self._metrics = (model, str(number)), metrics
         self._watched, self._profile = Watched(manifest.fitted.recipe.inputs), manifest.profile
         self._pending: list[Matrix] = []
         self._room, self._lock = _ROWS_A_SECOND if self._profile else 0, threading.Lock()
@@ -54,21 +54,20 @@ class Traffic:
     @property
     def rows(self) -> dict[str, float]:
         """By status."""
-        series = (self._metrics.rows.labels(*self._labels, status) for status in STATUSES)
-        totals = (sum(sample.value for family in one.collect() for sample in family.samples) for one in series)
-        return dict(zip(STATUSES, totals, strict=True))
+        counts = self._metrics.tallies.rows.get(self._labels, [0] * len(STATUSES))
+        return dict(zip(STATUSES, map(float, counts), strict=True))
 
     @functools.cached_property
-    def _add(self) -> list[Callable[[float], None]]:
-        return [self._metrics.rows.labels(*self._labels, status).inc for status in STATUSES]
+    def _rows(self) -> list[int]:
+        return self._metrics.tallies.rows.setdefault(self._labels, [0] * len(STATUSES))
 
     def count(self, rows: int, status: Codes | None, otherwise: int = OK) -> None:
         """On the event loop."""
         if status is None:
-            self._metrics.soon(self._add[otherwise], rows)
+            self._rows[otherwise] += rows
         else:
-            for add, count in zip(self._add, np.bincount(status).tolist(), strict=False):
-                self._metrics.soon(add, count)
+            for code, count in enumerate(np.bincount(status).tolist()):
+                self._rows[code] += count
 
     def see(self, numbers: Matrix, codes: Sequence[Codes], answers: Answers) -> None:
         """On any thread."""
@@ -83,8 +82,7 @@ class Traffic:
 
     def close(self) -> None:
         self._room, self._profile = 0, None
-        for status in STATUSES:
-            self._metrics.rows.remove(*self._labels, status)
+        self._metrics.tallies.rows.pop(self._labels, None)
         for name in self.drift:
             self._metrics.drift.remove(*self._labels, name)
 

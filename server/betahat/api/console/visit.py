@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl
 
@@ -76,17 +76,9 @@ class Visit:
 
     async def send(self, name: str, request: Message) -> list[Any]:
         """The responses of one of the API's operations, which admits the visitor or refuses."""
-        responses: list[Any] = []
-
-        async def requests() -> AsyncIterator[Message]:
-            yield request
-
-        async def keep(response: Message) -> None:
-            responses.append(response)
-
         began = time.perf_counter()
         try:
-            await self._site.operations[name].run(requests(), self._exchange, keep)
+            responses = await self._site.operations[name].responses([request], self._exchange)
         except Refusal as refusal:
             raise self._site.door.meter(name).failed(began, refusal, self._exchange) from None
         if name in _ACTIONS:

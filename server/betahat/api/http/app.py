@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
-from betahat import logs
-from betahat.api.calls import Door, adopt_request_id
+from betahat import limits, logs
+from betahat.api.calls import BYTES_A_CALL, Door, adopt_request_id
 from betahat.api.http.exchange import Endpoint, Exchange, Reply, error_reply
 from betahat.errors import Refusal, quoted
 from betahat.service.settings import Settings
@@ -29,7 +29,8 @@ class App:
         began, exchange, meter = time.perf_counter(), Exchange(scope, receive), self._unrouted
         verb, path = "GET" if scope["method"] == "HEAD" else scope["method"], scope["path"]
         adopt_request_id(exchange)
-        self._door.calls_in_progress += 1
+        weight = 1 + min(int(exchange.headers.get("content-length", 0)), limits.MESSAGE_BYTES) // BYTES_A_CALL
+        self._door.calls_in_progress += weight
         try:
             self._check_site(exchange)
             for pattern, endpoint, its_meter in self._routes:
@@ -55,7 +56,7 @@ class App:
                     headers=(("www-authenticate", 'Basic realm="betahat: give a token as the password"'),)
                 )
         finally:
-            self._door.calls_in_progress -= 1
+            self._door.calls_in_progress -= weight
         await _send(reply, send)
 
     def _check_site(self, exchange: Exchange) -> None:

@@ -2,8 +2,10 @@
 
 import asyncio
 import zlib
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, NamedTuple, NoReturn, TypeVar
 from urllib.parse import parse_qsl
 
 from starlette.types import Receive, Scope
@@ -31,6 +33,8 @@ _STATUS_OF_CODE = {
     "UNAVAILABLE": 503,
 }
 _STATUS_OF_REASON = {"WRONG_METHOD": 405, "BODY_TOO_LARGE": 413, "UNKNOWN_ENCODING": 415}
+# How often to ask whether a caller has gone. After a body's end, pyvoy answers at once instead of waiting for that.
+LOOK_SECONDS = 0.05
 # zlib's `wbits` for each.
 _ENCODINGS = {"gzip": 31, "deflate": 15}
 
@@ -51,13 +55,19 @@ def error_reply(refusal: Refusal) -> Reply:
 class Exchange:
     """It is also the call's context."""
 
+    _is_gone = False
+    path_values: Mapping[str, str] = MappingProxyType({})
+
     def __init__(self, scope: Scope, receive: Receive) -> None:
-        self._scope, self._receive, self._is_gone = scope, receive, False
-        self.headers: dict[str, str] = {}
-        for raw_name, raw_value in scope["headers"]:
+        self._scope, self._receive = scope, receive
+
+    @cached_property
+    def headers(self) -> dict[str, str]:
+        headers: dict[str, str] = {}
+        for raw_name, raw_value in self._scope["headers"]:
             name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
-            self.headers[name] = f"{self.headers[name]}, {value}" if name in self.headers else value
-        self.path_values: dict[str, str] = {}
+            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+        return headers
 
     def invocation_metadata(self) -> Iterable[tuple[str, str]]:
         return self.headers.items()
@@ -67,7 +77,7 @@ class Exchange:
         host, port = self._scope["client"] or ("", 0)
         return f"{'ipv6' if ':' in host else 'ipv4'}:{address_of(host, port)}"
 
-    def time_remaining(self) -> None:
+    def time_remaining(self) -> float | None:
         return None
 
     def done(self) -> bool:
@@ -79,10 +89,8 @@ class Exchange:
 
     async def body(self) -> bytes:
         """All of it, decompressed."""
-        encoding = self.headers.get("content-encoding", "identity").lower()
-        if encoding != "identity" and encoding not in _ENCODINGS:
-            raise Refusal("UNKNOWN_ENCODING", f"a body may be `gzip` or `deflate`, but not {quoted(encoding)}")
-        _check_size(int(self.headers.get("content-length", 0)))
+        encoding = known_encoding(self.headers.get("content-encoding", "identity"))
+        check_size(int(self.headers.get("content-length", 0)))
         pieces, size, is_last = [], 0, False
         while not is_last:
             try:
@@ -91,10 +99,10 @@ class Exchange:
             except TimeoutError:
                 raise Refusal("TIME_LIMIT", "the body stopped arriving", "DEADLINE_EXCEEDED") from None
             pieces.append(event["body"])
-            _check_size(size := size + len(pieces[-1]))
+            check_size(size := size + len(pieces[-1]))
             is_last = not event["more_body"]
         content = b"".join(pieces)
-        return content if encoding == "identity" else await asyncio.to_thread(_inflate, content, encoding)
+        return content if encoding == "identity" else await asyncio.to_thread(inflate, content, encoding)
 
     async def while_connected(self, work: Awaitable[T]) -> T:
         """Cancels the work if the caller hangs up. The body must have been read."""
@@ -102,6 +110,7 @@ class Exchange:
         async def watch() -> None:
             while True:
                 await self._next_event()
+                await asyncio.sleep(LOOK_SECONDS)
 
         working, watching = asyncio.ensure_future(work), asyncio.create_task(watch())
         watching.add_done_callback(lambda _: working.cancel())
@@ -113,9 +122,12 @@ class Exchange:
     async def _next_event(self) -> Any:
         event = await self._receive()
         if event["type"] == "http.disconnect":
-            self._is_gone = True
-            raise asyncio.CancelledError
+            self._hang_up()
         return event
+
+    def _hang_up(self) -> NoReturn:
+        self._is_gone = True
+        raise asyncio.CancelledError
 
 
 class Endpoint(NamedTuple):
@@ -132,7 +144,13 @@ async def aside(is_small: bool, function: Callable[..., T], *arguments: Any) -> 
     return function(*arguments) if is_small else await asyncio.to_thread(function, *arguments)
 
 
-def _check_size(size: int) -> None:
+def known_encoding(encoding: str) -> str:
+    if encoding.lower() not in ("identity", *_ENCODINGS):
+        raise Refusal("UNKNOWN_ENCODING", f"a body may be `gzip` or `deflate`, but not {quoted(encoding)}")
+    return encoding.lower()
+
+
+def check_size(size: int) -> None:
     if size > limits.MESSAGE_BYTES:
         raise Refusal(
             "BODY_TOO_LARGE",
@@ -142,13 +160,13 @@ def _check_size(size: int) -> None:
         )
 
 
-def _inflate(content: bytes, encoding: str) -> bytes:
+def inflate(content: bytes, encoding: str) -> bytes:
     inflater = zlib.decompressobj(_ENCODINGS[encoding])
     try:
         content = inflater.decompress(content, limits.MESSAGE_BYTES + 1)
     except zlib.error:
         content = b""
-    _check_size(len(content))
+    check_size(len(content))
     if not inflater.eof or inflater.unused_data:
         raise Refusal("INVALID_MESSAGE", f"the body is not one whole {encoding} stream")
     return content

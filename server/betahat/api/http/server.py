@@ -1,84 +1,66 @@
-"""Runs the HTTP port, and serves its pages about the server itself."""
+"""Runs the HTTP port."""
 
 import asyncio
 import contextlib
-import functools
-import ssl
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+import socket
+from collections.abc import Iterator
+from typing import Protocol
 
 import httptools
 import uvicorn
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from prometheus_client.registry import Collector
-from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from betahat import limits
-from betahat.api.calls import BYTES_A_CALL, Door, Operation
-from betahat.api.http import openapi
 from betahat.api.http.app import App
-from betahat.api.http.exchange import Endpoint, Exchange, Reply, aside
-from betahat.api.jsonform import text
+from betahat.api.rpc import Handlers
+from betahat.api.tls import Certificates
 
-_PLAIN = "text/plain; charset=utf-8"
 # Longer than the minute for which most proxies keep a connection, so that they close it first.
 _IDLE_SECONDS = 120
 
 
-def own_pages(
-    door: Door, metrics: Callable[[], Awaitable[Collector]], operations: Mapping[str, Operation]
-) -> list[Endpoint]:
-    def page(path: str, operation: str, make: Callable[[], Reply], is_small: bool = True) -> Endpoint:
-        async def handle(exchange: Exchange) -> Reply:
-            door.admit(operation, "", exchange)
-            return await aside(is_small, make)
+class HttpServer(Protocol):
+    async def start(self, app: App, handlers: Handlers, certificates: Certificates | None) -> None:
+        """Returns once the port answers."""
 
-        return Endpoint("GET", path, operation, handle)
+    def drain(self) -> None:
+        """Asks gRPC callers to go elsewhere. The port stays up, for its health and metrics."""
 
-    async def scrape(exchange: Exchange) -> Reply:
-        door.admit("Metrics", "", exchange)
-        return Reply(await asyncio.to_thread(generate_latest, await metrics()), 200, CONTENT_TYPE_LATEST)
-
-    def readiness() -> Reply:
-        return Reply(b"not ready\n", 503, _PLAIN) if door.draining else Reply(b"ready\n", 200, _PLAIN)
-
-    return [
-        page("/healthz", "Health", lambda: Reply(b"live\n", 200, _PLAIN)),
-        page("/readyz", "Health", readiness),
-        Endpoint("GET", "/metrics", "Metrics", scrape),
-        page(
-            "/openapi.json", "OpenApi", functools.cache(lambda: Reply(text.dump(openapi.document(operations)))), False
-        ),
-    ]
+    async def stop(self) -> None: ...
 
 
-class HttpServer(uvicorn.Server):
-    def __init__(self, app: App, door: Door, tls: ssl.SSLContext | None) -> None:
-        async def weighed(scope: Scope, receive: Receive, send: Send) -> None:
-            length = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
-            weight = min(length, limits.MESSAGE_BYTES) // BYTES_A_CALL
-            door.calls_in_progress += weight
-            try:
-                await app(scope, receive, send)
-            finally:
-                door.calls_in_progress -= weight
+class Uvicorn:
+    """It speaks only HTTP/1.1, and so no gRPC."""
 
-        super().__init__(
-            uvicorn.Config(
-                weighed,
-                http=_Protocol,
-                ws="none",
-                ssl_context_factory=(lambda *_: tls) if tls else None,
-                lifespan="off",
-                log_config=None,
-                access_log=False,
-                # Any local caller could choose its own address for the audit trail.
-                proxy_headers=False,
-                timeout_keep_alive=_IDLE_SECONDS,
-                timeout_graceful_shutdown=1,
-            )
+    def __init__(self, listening: socket.socket) -> None:
+        self._socket = listening
+
+    async def start(self, app: App, handlers: Handlers, certificates: Certificates | None) -> None:
+        config = uvicorn.Config(
+            app,
+            http=_Protocol,
+            ws="none",
+            ssl_context_factory=(lambda *_: certificates.for_http()) if certificates else None,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            # Any local caller could choose its own address for the audit trail.
+            proxy_headers=False,
+            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_graceful_shutdown=1,
         )
+        self._server = _Server(config)
+        self._serving = asyncio.create_task(self._server.serve([self._socket]))
 
+    def drain(self) -> None:
+        pass
+
+    async def stop(self) -> None:
+        self._server.should_exit = True
+        await self._serving
+
+
+class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         """The gRPC server handles them, and this port stays up while that one drains."""

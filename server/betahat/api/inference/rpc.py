@@ -9,14 +9,15 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from betahat import limits
+from betahat.api import wire
 from betahat.api.answering import SMALL_BYTES, Answerer, Dialect, message_handler
-from betahat.api.calls import parse
-from betahat.api.inference import requests, wire
+from betahat.api.calls import RpcContext, parse
+from betahat.api.columns import Column
+from betahat.api.inference import requests
 from betahat.api.inference.metadata import SERVICE
 from betahat.api.inference.tensors import (
     DTYPES,
     FLOATS,
-    Column,
     Tensor,
     are_quick_to_read,
     datatype_of,
@@ -25,7 +26,7 @@ from betahat.api.inference.tensors import (
     to_raw,
 )
 from betahat.api.moulds import MARK, Asked
-from betahat.api.rpc import Handlers, RpcContext, abort, end_stream
+from betahat.api.rpc import Handlers, abort, end_stream
 from betahat.design.frame import Frame
 from betahat.errors import Refusal
 from betahat.modeling.prediction import Answers
@@ -41,9 +42,11 @@ _CONTENTS = {
     **{name: f"{name.lower()}_contents" for name in ("INT64", "UINT64", "FP32", "FP64", "BYTES")},
 }
 # The numbers of the fields that are read or written by hand.
-_ID, _RAW_INPUT = 3, 7
 _OUTPUT, _RAW_OUTPUT, _INFER_RESPONSE = 5, 6, 2
 _CONTENTS_FIELD, _FP64_CONTENTS, _BYTES_CONTENTS = 5, 7, 8
+# `raw_input_contents`, and each input's floats.
+_NUMBERS: wire.Paths = {7: "<I", 5: {_CONTENTS_FIELD: {6: "<f", _FP64_CONTENTS: "<d"}}}
+_NAME_TAG, _VERSION_TAG, _ID_TAG = (wire.head(number, 0)[0] for number in (1, 2, 3))
 _MOST_FIELDS = 200
 
 
@@ -74,7 +77,7 @@ def add_handlers(handlers: Handlers, answerer: Answerer) -> None:
         await end_stream()
 
     handlers.add(SERVICE.methods_by_name["ModelInfer"], infer)
-    handlers.add(SERVICE.methods_by_name["ModelStreamInfer"], infer_stream)
+    handlers.add_stream(SERVICE.methods_by_name["ModelStreamInfer"], infer_stream)
 
 
 async def _raise(_: RpcContext, refusal: Refusal) -> NoReturn:
@@ -83,9 +86,13 @@ async def _raise(_: RpcContext, refusal: Refusal) -> NoReturn:
 
 def _without_id(content: bytes) -> tuple[bytes, bytes]:
     """Cuts out the `id` field, which would make each message unlike the last. A reply's has the same number."""
-    for number, start, _, end in itertools.islice(wire.fields(content), _ID):
-        if number == _ID and content[start:end].isascii():
-            return content[:start] + content[end:], content[start:end]
+    start = 0
+    for tag in (_NAME_TAG, _VERSION_TAG, _ID_TAG):
+        if start + 1 < len(content) and content[start] == tag and content[start + 1] < 128:
+            end = start + 2 + content[start + 1]
+            if tag == _ID_TAG and end <= len(content) and content[start:end].isascii():
+                return content[:start] + content[end:], content[start:end]
+            start = end
     return content, b""
 
 
@@ -93,27 +100,21 @@ async def _read(content: bytes) -> tuple[pb.ModelInferRequest | None, Asked, Fra
     if len(content) < SMALL_BYTES:
         request = parse(pb.ModelInferRequest, content)
         return request, *_translate(request, [])
-    rest, raw = _without_raw(content)
+    rest, lifted = wire.lift(content, _NUMBERS)
     request = parse(pb.ModelInferRequest, rest)
     limits.check(len(request.inputs) + len(request.outputs), limits.COLUMNS, "tensors in the request")
     is_quick = len(request.outputs) < _MOST_FIELDS and not any(key in request.parameters for key in ("costs", "units"))
     if is_quick and are_quick_to_read([tensor.datatype for tensor in request.inputs[:_MOST_FIELDS]]):
-        return None, *_translate(request, raw)
-    return None, *await asyncio.to_thread(_translate, request, raw)
+        return None, *_translate(request, lifted)
+    return None, *await asyncio.to_thread(_translate, request, lifted)
 
 
-def _without_raw(content: bytes) -> tuple[bytes, list[memoryview]]:
-    """Takes the raw tensors off the end of a request, uncopied."""
-    found = list(itertools.islice(wire.fields(content), _MOST_FIELDS))
-    last = list(itertools.takewhile(lambda field: field[0] == _RAW_INPUT, reversed(found)))[::-1]
-    if not last or last[-1][3] != len(content):
-        return content, []
-    return content[: last[0][1]], [memoryview(content)[start:end] for _, _, start, end in last]
-
-
-def _translate(request: pb.ModelInferRequest, last_raw: list[memoryview]) -> tuple[Asked, Frame]:
+def _translate(request: pb.ModelInferRequest, lifted: list[memoryview]) -> tuple[Asked, Frame]:
     inputs, outputs = request.inputs[:], request.outputs[:]
-    raw: list[bytes | memoryview] = [*request.raw_input_contents[: len(inputs) + 1], *last_raw]
+    raw = [
+        lifted[int.from_bytes(sent, "little")] if lifted and sent else sent
+        for sent in request.raw_input_contents[: len(inputs) + 1]
+    ]
     form = _Form(bool(raw), tuple(output.name for output in outputs), request.id)
     of_tensors = ((named.name, _values(named.parameters)) for named in inputs + outputs if named.parameters)
     ref = requests.ref_of(request.model_name, request.model_version)
@@ -123,7 +124,9 @@ def _translate(request: pb.ModelInferRequest, last_raw: list[memoryview]) -> tup
         raise Refusal(
             "INVALID_TENSOR", "`raw_input_contents` needs one entry for each input, and no input's `contents`"
         )
-    columns = map(Tensor.from_raw, tensors, raw) if raw else map(_from_contents, tensors, inputs)
+    columns = (
+        map(Tensor.from_raw, tensors, raw) if raw else map(_from_contents, tensors, inputs, itertools.repeat(lifted))
+    )
     return asked, frame_of(tensors, columns)
 
 
@@ -132,12 +135,16 @@ def _values(parameters: Mapping[str, pb.InferParameter]) -> dict[str, Any]:
     return {key: next((value for _, value in parameters[key].ListFields()), None) for key in parameters}
 
 
-def _from_contents(tensor: Tensor, sent: Input) -> Column:
+def _from_contents(tensor: Tensor, sent: Input, lifted: list[memoryview]) -> Column:
     fields = {field.name: values for field, values in sent.contents.ListFields()}
     wanted = _CONTENTS.get(tensor.datatype, "raw_input_contents")
     if fields.keys() - {wanted}:
         raise tensor.invalid(f"is {tensor.datatype}, so its data belongs in `{wanted}`")
     values = fields.get(wanted, ())
+    if lifted and tensor.datatype in FLOATS:
+        runs = [lifted[int(place)] for place in values]
+        tensor.check_count(sum(map(len, runs)) // DTYPES[tensor.datatype].itemsize)
+        return tensor.from_raw(runs[0] if len(runs) == 1 else b"".join(runs))
     tensor.check_count(len(values))
     if tensor.datatype not in FLOATS:
         return tensor.from_elements(values[:])
@@ -169,18 +176,23 @@ def _serialize(served: Served, answers: Answers, form: _Form) -> bytes:
     for name, column in requests.chosen_outputs(answers, form.outputs).items():
         output = pb.ModelInferResponse.InferOutputTensor(name=name, datatype=datatype_of(column), shape=[answers.rows])
         _set_texts(output.parameters, requests.output_parameters(column))
-        contents = b"" if form.is_raw else wire.field(_CONTENTS_FIELD, _to_contents(column))
-        pieces.append(wire.field(_OUTPUT, output.SerializeToString() + contents))
+        about = output.SerializeToString()
         if form.is_raw:
             content = to_raw(column)
+            pieces.append(wire.field(_OUTPUT, about))
             raw += wire.head(_RAW_OUTPUT, len(content)), content
+        else:
+            inner, content = _to_contents(column)
+            about += wire.head(_CONTENTS_FIELD, len(inner) + len(content)) + inner
+            pieces += wire.head(_OUTPUT, len(about) + len(content)), about, content
     return b"".join(pieces + raw)
 
 
-def _to_contents(column: Column) -> bytes:
+def _to_contents(column: Column) -> tuple[bytes, bytes]:
+    """In two pieces, so that the long one is copied only once."""
     if isinstance(column, tuple):
-        return join_elements(column, functools.partial(wire.head, _BYTES_CONTENTS))
-    return wire.field(_FP64_CONTENTS, column.tobytes())
+        return b"", join_elements(column, functools.partial(wire.head, _BYTES_CONTENTS))
+    return wire.head(_FP64_CONTENTS, column.nbytes), column.tobytes()
 
 
 def _set_texts(parameters: Mapping[str, pb.InferParameter], texts: Mapping[str, str]) -> None:

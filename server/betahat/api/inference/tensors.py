@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat import limits
-from betahat.api.columns import Column as Column
-from betahat.api.columns import join_pieces, side_by_side
+from betahat.api.columns import Column, join_pieces, side_by_side
 from betahat.api.jsonform.numbers import exact_numbers
 from betahat.api.jsonform.tables import read_block
 from betahat.api.jsonform.text import EXACT_INTEGERS

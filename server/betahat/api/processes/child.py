@@ -1,10 +1,11 @@
-"""The program that each of several serving processes runs."""
+"""The program that each supervised serving process runs."""
 
+import asyncio
 import contextlib
 import os
 import socket
-import sys
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
@@ -12,14 +13,24 @@ import uvloop
 
 from betahat import logs
 from betahat.api import server
-from betahat.api.processes.supervisor import KEEPER, Orders
+from betahat.api.http.server import HttpServer, Uvicorn
+from betahat.api.processes.supervisor import KEEPER, PIPE_VARIABLE, Orders
 from betahat.api.processes.team import Team
 from betahat.errors import Refusal
 
 
-def main(supervisor: Connection) -> None:
-    orders: Orders = supervisor.recv()
-    threading.Thread(target=_exit_with, args=[supervisor], daemon=True).start()
+async def serve(http_server: Callable[[Orders], HttpServer], stopping: asyncio.Event) -> None:
+    supervisor, loop = Connection(int(os.environ.pop(PIPE_VARIABLE))), asyncio.get_running_loop()
+    if (orders := _next_from(supervisor)) is None:
+        return
+
+    def obey() -> None:
+        while True:
+            _next_from(supervisor)
+            with contextlib.suppress(RuntimeError):  # it has stopped already
+                loop.call_soon_threadsafe(stopping.set)
+
+    threading.Thread(target=obey, daemon=True).start()
     settings = orders.settings
     logs.configure(settings.log_level, process=orders.place)
     # The limits are the whole server's.
@@ -30,16 +41,23 @@ def main(supervisor: Connection) -> None:
     )
     try:
         team = Team(orders, supervisor.send)
-        uvloop.run(server.serve(settings, socket.socket(fileno=orders.http_descriptor), team=team))
+        await server.serve(settings, orders.http_address, http_server(orders), stopping, team=team)
     except Refusal as refusal:
         supervisor.send(refusal)
 
 
-def _exit_with(supervisor: Connection) -> None:
-    supervisor.poll(None)
-    os._exit(0)
+def _next_from(supervisor: Connection) -> Orders | None:
+    """The process ends with its supervisor."""
+    try:
+        orders: Orders | None = supervisor.recv()
+    except (EOFError, OSError):
+        os._exit(0)
+    return orders
+
+
+async def _main() -> None:
+    await serve(lambda orders: Uvicorn(socket.socket(fileno=orders.http_descriptor)), server.stop_on_signals())
 
 
 if __name__ == "__main__":
-    with contextlib.suppress(EOFError):
-        main(Connection(int(sys.argv[1])))
+    uvloop.run(_main())

@@ -19,11 +19,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from betahat import logs
-from betahat.api.ports import address_of, reserve_shared_port
+from betahat.api.envoy import launching as envoy
+from betahat.api.ports import address_of, reserve_port
 from betahat.errors import Refusal
 from betahat.service.settings import Settings
 
 KEEPER = 0
+PIPE_VARIABLE = "BETAHAT_SUPERVISOR_PIPE"
 _TURN_SECONDS, _RETRY_SECONDS, _EXIT_SECONDS = 0.1, 2.0, 15.0
 
 
@@ -34,28 +36,38 @@ class Orders(NamedTuple):
     place: int
     folder: Path  # where the processes meet
     http_descriptor: int
+    http_address: tuple[str, int]
+    working_directory: Path
     is_replacement: bool = False
+
+    @property
+    def own_folder(self) -> Path:
+        return self.folder / str(self.place)
 
 
 class _Child:
-    """It loads its code at once, and begins when it has its orders. It answers with its plugins, or a refusal."""
+    """It loads its code at once, and begins when it has its orders. It answers with its plugins, or a refusal.
+
+    None, before or after the orders, tells it to stop. A signal would end Envoy without a drain.
+    """
 
     def __init__(self, orders: Orders, not_before: float = 0.0) -> None:
         self.orders, self.not_before = orders, not_before
         self.has_orders = self.is_ready = False
         self.connection, theirs = Pipe()
         with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "betahat.api.processes.child", str(theirs.fileno())],
-                pass_fds=[theirs.fileno(), orders.http_descriptor],
-                process_group=0,
-            )
+            self.process = _launch(orders, theirs.fileno())
 
     def begin(self) -> None:
         if not self.has_orders and time.monotonic() >= self.not_before:
             self.has_orders = True
             with contextlib.suppress(ConnectionError):
                 self.connection.send(self.orders)
+
+    def stop(self) -> None:
+        self.has_orders = True
+        with contextlib.suppress(OSError):
+            self.connection.send(None)
 
     def end(self, seconds: float) -> None:
         with self.connection, self.process:
@@ -65,17 +77,27 @@ class _Child:
                 self.process.kill()
 
 
+def _launch(orders: Orders, pipe: int) -> subprocess.Popen[bytes]:
+    command, folder = [sys.executable, "-P", "-m", "betahat.api.processes.child"], None
+    variables = os.environ | {PIPE_VARIABLE: str(pipe)}
+    if orders.settings.http_server == "envoy":
+        # pyvoy imports from the working directory first, so it starts in one that nobody else can write to.
+        folder = orders.own_folder
+        command, variables = envoy.command(orders.settings, orders.http_address, folder), variables | envoy.variables()
+    descriptors = [pipe, orders.http_descriptor]
+    return subprocess.Popen(command, env=variables, cwd=folder, pass_fds=descriptors, process_group=0)
+
+
 def supervise(settings: Settings, http_socket: socket.socket) -> None:
     """Returns after SIGTERM or SIGINT, once every process has drained."""
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
     host, http_port = http_socket.getsockname()[:2]
-    with reserve_shared_port(http_socket, settings.port) as reserved, _private_folder() as folder:
+    with reserve_port(http_socket, settings.port, settings.processes > 1) as reserved, _private_folder() as folder:
         settings = replace(settings, port=reserved.getsockname()[1])
-        children = [
-            _Child(Orders(settings, place, folder, http_socket.fileno())) for place in range(settings.processes)
-        ]
+        orders = Orders(settings, KEEPER, folder, http_socket.fileno(), (host, http_port), Path.cwd())
+        children = [_Child(orders._replace(place=place)) for place in range(settings.processes)]
         try:
             plugins, has_started = None, False
             while not stopping.is_set():
@@ -89,7 +111,7 @@ def supervise(settings: Settings, http_socket: socket.socket) -> None:
                     logs.event("ready", grpc=grpc, http=http, store=settings.store, plugins=plugins)
         finally:
             for child in children:
-                child.process.terminate()
+                child.stop()
             deadline = time.monotonic() + settings.drain_timeout + _EXIT_SECONDS
             for child in children:
                 child.end(deadline - time.monotonic())

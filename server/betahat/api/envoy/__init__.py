@@ -1,0 +1,1 @@
+"""`--http-server envoy`: a serving process that runs inside Envoy, through pyvoy."""
