@@ -71,10 +71,9 @@ def running(command, port, **options):
 
 
 @contextlib.contextmanager
-def betahat(store):
-    """With its default settings."""
+def betahat(store, *flags):
     port, http_port = free_port(), free_port()
-    command = [BETAHAT, "serve", "--store", store, "--port", str(port), "--http-port", str(http_port)]
+    command = [BETAHAT, "serve", "--store", store, "--port", str(port), "--http-port", str(http_port), *flags]
     with running(command, port) as server:
         server.http = f"http://127.0.0.1:{http_port}"
         server.ready = server.wait_for("/grpc.health.v1.Health/Check", b"")

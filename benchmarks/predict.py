@@ -58,9 +58,9 @@ def request_for(x, write=write_packed, **options):
     return request
 
 
-def tensor_request(x, form, outputs=()):
+def tensor_request(x, form, outputs=(), model=BLOCK):
     """In the Open Inference Protocol, `raw` or `typed`."""
-    request = ModelInferRequest(model_name=BLOCK, outputs=[{"name": name} for name in outputs])
+    request = ModelInferRequest(model_name=model, outputs=[{"name": name} for name in outputs])
     tensor = request.inputs.add(name="x", datatype="FP64", shape=x.shape)
     if form == "raw":
         request.raw_input_contents.append(x.tobytes())
@@ -69,8 +69,8 @@ def tensor_request(x, form, outputs=()):
     return request.SerializeToString()
 
 
-def raw_answers(server, x, output):
-    reply = ModelInferResponse.FromString(server.call(INFER, tensor_request(x, "raw", [output])))
+def raw_answers(server, x, output, model=BLOCK):
+    reply = ModelInferResponse.FromString(server.call(INFER, tensor_request(x, "raw", [output], model)))
     return np.frombuffer(reply.raw_output_contents[0]).reshape(len(x), -1)[:, -1]
 
 
@@ -147,6 +147,8 @@ def jobs_for(load, new, ours, peer, floor):
     yield "our binary", posted(ours, path, body, 3 * few, in_flight, x.tobytes())
     body = {"rows": [named(row) for row in x]}
     yield "our JSON", posted(ours, "/v1/models/risk/predict", body, 2 * fewest, in_flight)
+    body = {"rows": {name: column.tolist() for name, column in named(x).items()}}
+    yield "our columns", posted(ours, "/v1/models/risk/predict", body, 2 * fewest, in_flight)
 
 
 def main():
@@ -222,7 +224,11 @@ def report(results, ready, memory):
         ["other HTTP bodies, beside MLServer's JSON tensors", *headings],
         [
             row(f"{title}: {load.title}", load, way, ["peer's REST"], floor=None)
-            for way, title in (("our binary", "REST, binary"), ("our JSON", "JSON, rows as objects"))
+            for way, title in (
+                ("our binary", "REST, binary"),
+                ("our JSON", "JSON, rows as objects"),
+                ("our columns", "JSON, columns"),
+            )
             for load in LOADS
         ],
     )
