@@ -85,7 +85,7 @@ class _Judge:
         return self._fits[value]
 
     def _terms(self, rows: RowFits) -> Vector:
-        return _losses(rows, self.cells.pooled, self._rows) / self._chances
+        return np.asarray(_losses(rows, self.cells.pooled, self._rows) / self._chances)
 
     def loss(self, value: float) -> float:
         return float(self._terms(self._fitted(value)).sum())
