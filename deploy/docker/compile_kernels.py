@@ -46,3 +46,7 @@ if __name__ == "__main__":
     # Least squares uses its kernels only from 8 million cells on.
     tall = np.random.default_rng(0).normal(size=(21, 450_000)).T
     fit(FitSpec("ols", "y ~ x", {}, None), Frame(("x", "y"), (20, 1), tall, {}), workspace)
+    # A large SVM works in single precision if it is narrow, and with a cache if it is wide.
+    for columns in (5, 300):
+        rows = np.random.default_rng(0).normal(size=(columns + 1, 2100)).T
+        fit(FitSpec("svm", "y ~ x", {}, None), Frame(("x", "y"), (columns, 1), rows, {}), workspace)
