@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.plugin import Fit, Indices, Report, State, Table, Training, Vector, listed
+from betahat.plugin import Fit, Indices, Matrix, Report, State, Table, Training, Vector, listed
 from betahat_plugins.svm.dual import Bounds, Solution
 from betahat_plugins.svm.folds import calibration_folds
 from betahat_plugins.svm.kernel import Kernel
@@ -36,6 +36,7 @@ class Fitter:
         self._scaled = self._scaling.of(training.matrix)
         self._kernel = Kernel.of(params, self._scaled)
         self._classes = len(training.classes)
+        self._support_rows: dict[bytes, Matrix] = {}
         self._folds = calibration_folds(training, self._scaled) if params.probability else None
         # A response is always solved in its own standard deviations, so that the tolerance suits any unit.
         self._level, self._unit = 0.0, 1.0
@@ -138,7 +139,9 @@ class Fitter:
         coefficients = np.zeros((len(support), max(self._classes - 1, 1)))
         for (first, second), part in zip(itertools.combinations(range(max(self._classes, 2)), 2), parts, strict=True):
             coefficients[place[part.support], np.where(y[part.support] == first, second - 1, first)] = part.coefficients
-        return {"kernel": self._kernel._asdict(), "support": self._scaled[support], "coefficients": coefficients}
+        # Along a path on wide data, most costs have the same support vectors, which are most of the rows.
+        rows = self._support_rows.setdefault(support.tobytes(), self._scaled[support])
+        return {"kernel": self._kernel._asdict(), "support": rows, "coefficients": coefficients}
 
     def _coefficients(self, state: State) -> Table:
         slopes = state["slopes"][:, 0] * self._scaling.factor
