@@ -68,7 +68,7 @@ def main():
     print(machine())
     with tempfile.TemporaryDirectory() as folder, betahat(folder) as server, Client(server.address) as client:
         x, y = simulate(200_000, 50)
-        client.fit("warm", "knn", {"x": x[:100], "y": y[:100]}, "y ~ x")
+        client.fit("warm", "knn", {"x": x[:5000], "y": y[:5000]}, "y ~ x", params={"k": 15})  # which loads numba
         dataset = client.upload("large", {"x": x, "y": y})
         memory = peak_mib(server, lambda: client.fit("large", "knn", dataset, "y ~ x", params={"k": 15}))
         print(f"A fit's peak memory, 200,000 x 50: {memory * 2**20 / x.nbytes:.1f}x the data")

@@ -2,9 +2,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from betahat.design.frame import Frame
+from betahat.modeling.fitting import fit
+from betahat.modeling.manifest import FitSpec
+from betahat.modeling.problem import Workspace
 from betahat_plugins.neighbors.knn import Knn
 from betahat_plugins.neighbors.space import points_state
-from conforming import checks
+from conforming import CATALOGUE, checks
 from support import refused
 
 METRICS = ["euclidean", "manhattan"]
@@ -118,6 +122,12 @@ def test_the_compiled_loops_get_no_state_whose_arrays_disagree(spoil):
     Knn().prepare(state)
     with pytest.raises(ValueError, match="do not agree"):
         Knn().prepare(state | spoil)
+
+
+def test_a_large_state_is_no_copy_of_the_rows():
+    table = np.random.default_rng(10).normal(size=(9, LARGE)).T
+    manifest = fit(FitSpec("knn", "y ~ x", {"k": 5}), Frame(("x", "y"), (8, 1), table, {}), Workspace(CATALOGUE))
+    assert np.shares_memory(manifest.fitted.state["points"], table)
 
 
 def test_all_that_tie_for_last_are_neighbours(client, name):

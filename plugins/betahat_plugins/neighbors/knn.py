@@ -141,8 +141,8 @@ def _add_locality(report: Report, neighbours: Neighbours, k: int) -> None:
     sample = ends.searchsorted(np.linspace(1, rows, min(rows, _SAMPLED_ROWS)).round())
     queries = space.points[sample]
     radius = float(np.median(neighbours.search(queries, np.array([min(k + 1.0, rows)])).radii))
-    others = sample[(np.arange(len(sample))[:, None] + np.arange(1, 17)) % len(sample)]
-    usual = float(np.median(space.distances(queries, others)))
+    others = queries[(np.arange(len(sample))[:, None] + np.arange(1, 17)) % len(sample)]
+    usual = float(np.median(space.lengths((others - queries[:, None]) * space.factors)))
     share = radius / usual if usual else math.nan
     report.stats |= {"radius": radius * space.unit, "relative_radius": share}
     if columns >= _MANY_COLUMNS and share > _LOCAL_SHARE:
