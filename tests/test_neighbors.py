@@ -106,8 +106,9 @@ def test_ties_by_the_hundred_in_a_large_version(client, name, shape, metric):
 def test_a_large_path_is_each_k_where_near_rows_come_together(client, columns):
     random, grid = np.random.default_rng(8), [300, 30, 2, 1]
     x = random.normal(size=(LARGE // 100, columns)).repeat(100, axis=0) + random.normal(0, 0.1, (LARGE, columns))
-    x[1], y = x[0], random.normal(size=LARGE)
+    x[1:9], y = x[0], random.normal(size=LARGE)
     test = {"x": x[::100] + random.normal(0, 0.1, x[::100].shape), "y": y[::100]}
+    test["x"][0] = x[0]
     losses = client.path("knn", {"x": x, "y": y}, "y ~ x", grid=grid, test=test).tables["path"]["test_loss"]
     assert_allclose(losses, [np.mean((by_definition(x, y, test["x"], k)[0] - test["y"]) ** 2) for k in grid], 1e-12)
 
@@ -126,6 +127,7 @@ def test_the_compiled_loops_get_no_state_whose_arrays_disagree(spoil):
 
 def test_a_large_state_is_no_copy_of_the_rows():
     table = np.random.default_rng(10).normal(size=(9, LARGE)).T
+    table[1] = table[0]
     manifest = fit(FitSpec("knn", "y ~ x", {"k": 5}), Frame(("x", "y"), (8, 1), table, {}), Workspace(CATALOGUE))
     assert np.shares_memory(manifest.fitted.state["points"], table)
 

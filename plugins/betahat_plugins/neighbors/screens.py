@@ -30,7 +30,7 @@ class Screen(ABC):
 
     @abstractmethod
     def nearest(self, queries: Matrix, count: int) -> tuple[Points, Covers]:
-        """About that many points for each query's coordinates."""
+        """About that many points for each query's coordinates. A compiled screen ends each row with -1."""
 
     def _covers_by_distance(self, queries: Matrix, cutoff: Vector, additions: int) -> Covers:
         """For distances taken between coordinates, by that many additions."""
@@ -68,7 +68,7 @@ class Differences(Screen):
 
 
 class Products(Screen):
-    """Matrix every point x by |x|² - 2 q·x, which is one matrix product."""
+    """Scores every point x by |x|² - 2 q·x, which is one matrix product."""
 
     def __init__(self, space: Space) -> None:
         super().__init__(space)

@@ -14,7 +14,8 @@ Points = NDArray[np.signedinteger[Any]]
 # Fewer points than this do not repay loading numba.
 COMPILED_POINTS = 4096
 _CENTRING_POINTS = 101
-# A query's coordinates are held within this, so that their squares fit in 32 bits. That only shortens distances.
+_HARMLESS_REPEATS = 16
+# A query's coordinates are held within this, so that their squares cannot overflow. That only shortens distances.
 _FARTHEST = 1e15
 _PAIR_CELLS = 1 << 15
 
@@ -61,7 +62,10 @@ class Space:
 
 
 def points_state(matrix: Matrix, factors: Vector, response: NDArray[Any], is_class: bool) -> State:
-    """Equal rows (of one class) become one point with a count, so that repeats cost a search nothing."""
+    """Equal rows (of one class) become one point with a count, so that repeats cost a search nothing.
+
+    That takes a copy of the rows, which many rows with few repeats do without.
+    """
     direction = factors * np.random.default_rng(0).uniform(1, 2, len(factors))
 
     def survey(rows: slice) -> tuple[Vector, Vector]:
@@ -73,9 +77,14 @@ def points_state(matrix: Matrix, factors: Vector, response: NDArray[Any], is_cla
     keys = np.concatenate(projections)
     # The unit is a power of two, so that dividing by it rounds nothing.
     state = {"factors": factors, "unit": 2.0 ** (1 + math.frexp(np.max(extents * factors))[1])}
-    if size >= COMPILED_POINTS and np.diff(np.sort(keys)).all():
+    if size >= COMPILED_POINTS and _has_few_repeats(keys):
         return state | {"points": matrix, "counts": np.ones(size), "response": response}
     return state | _distinct(matrix, keys, response, is_class)
+
+
+def _has_few_repeats(keys: Vector) -> bool:
+    counts = np.unique_counts(keys).counts
+    return bool(2 * len(counts) > len(keys) and counts.max() <= _HARMLESS_REPEATS)
 
 
 def _distinct(matrix: Matrix, keys: Vector, response: NDArray[Any], is_class: bool) -> State:
@@ -93,7 +102,7 @@ def _distinct(matrix: Matrix, keys: Vector, response: NDArray[Any], is_class: bo
     starts = np.flatnonzero(is_new)
     counts = np.diff(starts, append=len(order)).astype(float)
     values = response[order[starts]] if is_class else np.add.reduceat(response[order], starts) / counts
-    # Rows are far quicker to gather in their own order.
-    places = order[starts].argsort()
-    points = np.ascontiguousarray(matrix[order[starts[places]]])
-    return {"points": points, "counts": counts[places], "response": values[places]}
+    # Any run of shuffled points is a fair sample, which is the screens' best case.
+    shuffle = np.random.default_rng(0).permutation(len(starts))
+    points = np.ascontiguousarray(matrix[order[starts[shuffle]]])
+    return {"points": points, "counts": counts[shuffle], "response": values[shuffle]}

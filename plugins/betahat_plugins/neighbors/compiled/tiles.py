@@ -20,32 +20,31 @@ _utilities: Any = cgutils
 
 
 class _Code:
-    """Writes the instructions of one intrinsic. Arrays are known by their places among its arguments."""
+    """Writes the instructions of one intrinsic."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        self.builder, self.arguments = builder, arguments
-        self._arrays = {
-            place: context.make_array(kind)(context, builder, arguments[place])
-            for place, kind in enumerate(signature.args)
-            if isinstance(kind, types.Array)
-        }
+        self.builder = builder
+        self.arguments = [
+            context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
+            for kind, value in zip(signature.args, arguments, strict=True)
+        ]
 
-    def length(self, array: int, axis: int) -> Any:
-        return self.builder.extract_value(self._arrays[array].shape, axis)
+    def length(self, array: Any, axis: int) -> Any:
+        return self.builder.extract_value(array.shape, axis)
 
-    def _address(self, array: int, kind: Any, offsets: tuple[Any, ...]) -> Any:
-        address = self._arrays[array].data
+    def _address(self, array: Any, kind: Any, offsets: tuple[Any, ...]) -> Any:
+        address = array.data
         for offset in offsets:
             address = self.builder.gep(address, [_LONG(offset) if isinstance(offset, int) else offset])
         return self.builder.bitcast(address, kind.as_pointer())
 
-    def load(self, array: int, kind: Any, lanes: int, *offsets: Any) -> Any:
+    def load(self, array: Any, kind: Any, lanes: int, *offsets: Any) -> Any:
         return self.builder.load(self._address(array, ir.VectorType(kind, lanes), offsets), align=1)
 
     def pick(self, values: Any, lanes: Any) -> Any:
         return self.builder.shuffle_vector(values, values, ir.VectorType(_INTEGER, len(lanes))(list(lanes)))
 
-    def repeated(self, array: int, kind: Any, *offsets: Any) -> Any:
+    def repeated(self, array: Any, kind: Any, *offsets: Any) -> Any:
         return self.pick(self.load(array, kind, 1, *offsets), [0] * _LANES)
 
     def sums(self, starts: list[Any], parts: Sequence[Any], steps: Any, squared: Any, add: Callable[..., Any]) -> Any:
@@ -64,7 +63,7 @@ class _Code:
         count = builder.select(builder.icmp_signed("<", count, _LONG(63)), count, _LONG(63))
         return builder.and_(bits, builder.not_(builder.shl(_LONG(-1), count)))
 
-    def passes(self, tile: int, scores: list[Any], cutoffs: list[Any]) -> Any:
+    def passes(self, tile: Any, scores: list[Any], cutoffs: list[Any]) -> Any:
         builder, bits = self.builder, _LONG(0)
         for place, (some, cutoff) in enumerate(zip(scores, cutoffs, strict=True)):
             builder.store(some, self._address(tile, some.type, (place * _LANES,)), align=1)
@@ -81,26 +80,26 @@ def _gaps(boxes: bool) -> Any:
 
         def generate(*call: Any) -> Any:
             code = _Code(*call)
-            builder, (_, _, start, stop, _, squared, cutoff, _) = code.builder, code.arguments
+            builder, (lows, highs, start, stop, query, squared, cutoff, tile) = code.builder, code.arguments
             zeros, firsts = ir.VectorType(_DOUBLE, _LANES)(None), range(0, TILE_POINTS, _LANES)
 
             def larger(one: Any, other: Any) -> Any:
                 return builder.select(builder.fcmp_ordered(">", one, other), one, other)
 
             def add(total: Any, column: Any, first: int, square: bool) -> Any:
-                place = builder.mul(column, code.length(0, 1)), start, first
-                value = code.repeated(4, _DOUBLE, column)
-                gaps = builder.fsub(code.load(0, _DOUBLE, _LANES, *place), value)
+                place = builder.mul(column, code.length(lows, 1)), start, first
+                value = code.repeated(query, _DOUBLE, column)
+                gaps = builder.fsub(code.load(lows, _DOUBLE, _LANES, *place), value)
                 if boxes:
-                    gaps = larger(larger(gaps, builder.fsub(value, code.load(1, _DOUBLE, _LANES, *place))), zeros)
+                    gaps = larger(larger(gaps, builder.fsub(value, code.load(highs, _DOUBLE, _LANES, *place))), zeros)
                 terms = builder.fmul(gaps, gaps, flags=["contract"]) if square else larger(gaps, builder.fneg(gaps))
                 return builder.fadd(total, terms, flags=["contract"])
 
-            sums = code.sums([zeros] * len(firsts), firsts, code.length(0, 0), squared, add)
+            sums = code.sums([zeros] * len(firsts), firsts, code.length(lows, 0), squared, add)
             longs, integers = ir.VectorType(_LONG, _LANES), ir.VectorType(_INTEGER, _LANES)
             scores = [builder.trunc(builder.lshr(builder.bitcast(one, longs), longs(32)), integers) for one in sums]
             cutoffs = code.pick(builder.bitcast(cutoff, ir.VectorType(_INTEGER, 1)), [0] * _LANES)
-            return code.first_bits(code.passes(7, scores, [cutoffs] * len(scores)), builder.sub(stop, start))
+            return code.first_bits(code.passes(tile, scores, [cutoffs] * len(scores)), builder.sub(stop, start))
 
         arguments = lows, highs, types.intp, types.intp, query, types.boolean, types.int32, tile
         return types.uint64(*arguments), generate
@@ -122,13 +121,15 @@ def score_panel(
 
     def generate(*call: Any) -> Any:
         code = _Code(*call)
-        builder, shorts, wide = code.builder, ir.VectorType(_SHORT, 2 * _LANES), ir.VectorType(_INTEGER, 2 * _LANES)
+        builder, (panel, levels, queries, own_levels, squared, cutoffs, tile) = code.builder, code.arguments
+        shorts, wide = ir.VectorType(_SHORT, 2 * _LANES), ir.VectorType(_INTEGER, 2 * _LANES)
         cells = [(row, first) for row in range(PANEL_QUERIES) for first in range(0, PANEL_POINTS, _LANES)]
 
         def add(total: Any, pair: Any, cell: tuple[int, int], square: bool) -> Any:
             row, first = cell
-            points = code.load(0, _SHORT, 2 * _LANES, builder.mul(pair, _LONG(PANEL_POINTS)), first)
-            query = builder.bitcast(code.repeated(2, _INTEGER, builder.mul(pair, _LONG(PANEL_QUERIES)), row), shorts)
+            points = code.load(panel, _SHORT, 2 * _LANES, builder.mul(pair, _LONG(PANEL_POINTS)), first)
+            pairs = code.repeated(queries, _INTEGER, builder.mul(pair, _LONG(PANEL_QUERIES)), row)
+            query = builder.bitcast(pairs, shorts)
             if square:
                 terms = builder.mul(builder.sext(points, wide), builder.sext(query, wide))
             else:
@@ -136,10 +137,11 @@ def score_panel(
             return builder.sub(total, builder.add(*(code.pick(terms, range(half, 2 * _LANES, 2)) for half in (0, 1))))
 
         starts = [
-            builder.add(code.load(1, _INTEGER, _LANES, first), code.repeated(3, _INTEGER, row)) for row, first in cells
+            builder.add(code.load(levels, _INTEGER, _LANES, first), code.repeated(own_levels, _INTEGER, row))
+            for row, first in cells
         ]
-        scores = code.sums(starts, cells, code.length(0, 0), code.arguments[4], add)
-        return code.passes(6, scores, [code.repeated(5, _INTEGER, row) for row, _ in cells])
+        scores = code.sums(starts, cells, code.length(panel, 0), squared, add)
+        return code.passes(tile, scores, [code.repeated(cutoffs, _INTEGER, row) for row, _ in cells])
 
     return types.uint64(panel, levels, queries, own_levels, types.boolean, cutoffs, tile), generate
 
