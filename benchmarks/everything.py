@@ -9,7 +9,8 @@ The gap is a time over its floor, which is measured in the same run:
     a start-up         Python importing NumPy and grpcio
 
 A fit or path runs on an uploaded data set, with any parameter that its case leaves out chosen as by default. Its peak
-memory is a multiple of the columns that it uses. The other scripts here have the peers.
+memory is a multiple of the columns that it uses. A slow job runs only once, so run this twice after an upgrade:
+the first run includes compiling. The other scripts here have the peers.
 """
 
 import functools
@@ -123,6 +124,7 @@ class Bench:
         self._server, self._client, self._folder = server, client, folder
         self.calls, self.found, self.models = Calls(server, client, channel, folder), [], []
         self._uploaded, self._floors = {}, {}
+        self.traits = {one.name: one.traits for one in client.estimators() if one.provider.startswith("betahat ")}
         least = client.upload(LEAST, {"x1": [1, 2, 3], "y": [1, 3, 2]})
         fits = self.calls.training("fit", LEAST, "ols", Case("y ~ x1"), least)
         fits["gRPC"]()
@@ -130,6 +132,8 @@ class Bench:
 
     def time(self, estimator, shape):
         table, case, model = *SHAPES[shape](CASES[estimator]), f"{estimator}-{shape}"
+        if case.weights and "weights" not in self.traits[estimator]:
+            return
         title = table.title + ", weights" * bool(case.weights)
         for job in ("fit", "path") if case.has_path else ("fit",):
             self._train(job, model, estimator, case, table, title, shape)
@@ -159,6 +163,7 @@ class Bench:
             )
 
     def _predict(self, model, estimator, table, title, shape):
+        self._client.predict(f"{model}@1", table.new_rows(1))  # loads it
         for job, count in [("one row", 1), (f"{BATCH:,} rows", BATCH)][: 1 if shape == "wide" else 2]:
             rows = table.new_rows(count)
             if (key := (len(rows), count)) not in self._floors:
@@ -176,6 +181,7 @@ class Bench:
             dataset = self._client.dataset(name)
             self.found.append(Timing(seconds, self._writing(dataset.size_bytes), "data set", "upload", table.title))
             self._uploaded[table] = dataset, typical(lambda: x.T @ x if len(x) > x.shape[1] else x @ x.T)
+            time.sleep(0.3)  # BLAS's threads go on spinning, and a fit would give way to them
         return self._uploaded[table]
 
     def _writing(self, size):
@@ -190,9 +196,9 @@ def timings(estimators, shapes, folder):
         Client(server.address) as client,
         grpc.insecure_channel(server.address) as channel,
     ):
-        if missing := {one.name for one in client.estimators() if one.provider.startswith("betahat ")} - set(CASES):
-            sys.exit(f"add {sorted(missing)} to CASES")
         bench = Bench(server, client, channel, folder)
+        if missing := bench.traits.keys() - CASES.keys():
+            sys.exit(f"add {sorted(missing)} to CASES")
         yield Timing(typical(bench.calls.cli("list")), python, "start-up", "list", through="CLI")
         for estimator in estimators:
             print(estimator, file=sys.stderr)

@@ -198,7 +198,7 @@ def _learn_distance(sample: Matrix, groups: Indices | None) -> tuple[Distance | 
         units = distinct.searchsorted(groups)
     distances, columns = list[Vector](), np.arange(len(centre))
     for third in range(3):
-        held = units % 3 == third
+        held, distance = units % 3 == third, None  # the last third's axes may be a good share of the data
         distance = _fit_distance(
             take_cells(sample, np.flatnonzero(~held), columns), np.where(varying, 1e-3 * overall, np.inf)
         )
