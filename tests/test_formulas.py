@@ -252,3 +252,11 @@ def test_plain_powers_that_rounding_would_lose_are_refused(client, name):
     with refused("FAR_FROM_ZERO", "poly(x", "`raw`"):
         client.fit(name, "ols", rows, "y ~ poly(x, 2, raw=true)")
     assert client.fit(name, "ols", rows, "y ~ poly(x, 2)").stats["rss"] < 1e-15
+
+
+def test_ranges_and_gaps_are_found_in_every_chunk(client):
+    x = np.linspace(-1, 2, 70_000)
+    rows = {"x": x, "y": x**2, "gappy": np.where(x == 2, np.nan, np.sin(x))}
+    whole, short = (client.fit("chunks", "ols", rows, formula) for formula in ("y ~ x", "y ~ ."))
+    assert (whole.stats["n_dropped"], whole.inputs[0].minimum, whole.inputs[0].maximum) == (0, -1, 2)
+    assert (short.stats["n_dropped"], short.inputs[0].minimum, short.inputs[0].maximum) == (1, -1, x[-2])

@@ -72,7 +72,7 @@ def report_parts(report: StoredReport) -> Iterator[Report]:
 def _runs(table: Mapping[str, Any]) -> Iterator[slice]:
     """At least one run of rows, each within a chunk's bytes. A character takes at most 4."""
     row_bytes = sum(
-        values[:1].nbytes if isinstance(values, np.ndarray) else 4 + 4 * max(map(len, values))
+        values[:1].nbytes if isinstance(values, np.ndarray) else 4 + 4 * max(map(len, set(values)))
         for values in table.values()
         if len(values)
     )

@@ -94,7 +94,8 @@ def take_cells(matrix: Matrix, rows: slice | Indices, columns: Indices) -> Matri
         # In its default mode, `take` fills a buffer first.
         matrix.T[as_slice(columns[run])].take(rows, axis=1, out=taken[run], mode="clip")
 
-    map_blocks(fill, len(columns), len(rows))
+    # Even a few rows of a mapped table cost the faults of all the pages that they lie on.
+    map_blocks(fill, len(columns), max(len(rows), len(matrix) // 16))
     return taken.T
 
 

@@ -10,6 +10,7 @@ from betahat import limits
 from betahat.errors import Refusal, quoted
 from betahat.modeling.problem import Problem
 from betahat.numerics.arrays import Indices
+from betahat.numerics.dealing import deal
 
 T = TypeVar("T")
 _DEFAULT_FOLDS = 10
@@ -97,21 +98,10 @@ def _from_column(problem: Problem, name: str) -> Indices:
 
 
 def _dealt(problem: Problem, count: int | None) -> Indices:
-    """Shuffles the units, sorts them by class, and deals them out like cards."""
     units = problem.units
     total = int(units.max()) + 1
     count = min(_DEFAULT_FOLDS, total) if count is None else count
     if not 2 <= count <= total:
         what = f"groups in {quoted(problem.spec.groups)}" if problem.spec.groups else "rows"
         raise Refusal("INVALID_OPTION", f"`folds` is {count}, but must be from 2 to the {total:,} {what}")
-    order = np.random.default_rng(problem.spec.seed).permutation(total)
-    if problem.training.classes:
-        # A group counts as its rarest class, which is the one that the folds most need to share.
-        response = problem.rows.response
-        rarity = np.argsort(np.argsort(np.bincount(response), kind="stable"))[response]
-        stratum = np.full(total, rarity.max())
-        np.minimum.at(stratum, units, rarity)
-        order = order[np.argsort(stratum[order].astype(np.int16), kind="stable")]
-    fold_of_unit = np.empty(total, np.intp)
-    fold_of_unit[order] = np.arange(total) % count
-    return fold_of_unit[units]
+    return deal(units, problem.rows.response if problem.training.classes else None, count, problem.spec.seed)
