@@ -13,6 +13,7 @@ from betahat_client.errors import invalid
 from betahat_wire.table import Block, Numbers, Texts, encode_texts
 
 _EXACT_INTEGERS = 2**53
+_FLOAT = np.dtype("<f8")
 
 
 class DataFrame(Protocol):
@@ -58,7 +59,7 @@ def to_columns(data: Data) -> Columns:
         column = columns[name] = _column(name, values)
         length = len(column[1] if isinstance(column, tuple) else column)
         try:
-            "".join([name, *column[0]] if isinstance(column, tuple) else name).encode()
+            ("".join([name, *column[0]]) if isinstance(column, tuple) else name).encode()
         except UnicodeEncodeError:
             raise invalid("INVALID_TABLE", f"column {name!a} holds text that is not valid Unicode") from None
         if rows is None:
@@ -71,6 +72,8 @@ def to_columns(data: Data) -> Columns:
 
 
 def _column(name: str, values: Any) -> Numbers | Texts:
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype == _FLOAT:
+        return values
     if isinstance(values, Block):
         return values if values.ndim == 2 else Block(values, values.axis)
     if isinstance(values, list | tuple):
@@ -92,18 +95,18 @@ def _column(name: str, values: Any) -> Numbers | Texts:
         array = array[:, 0]
     kind = array.dtype.kind
     if kind == "f" or (kind in "iu" and (not array.size or np.abs(array).max() <= _EXACT_INTEGERS)):
-        return np.asarray(array, "<f8")
+        return np.asarray(array, _FLOAT)
     if kind == "U" and array.ndim == 1:
         return encode_texts(array.tolist())
     if kind == "b":
-        return (["false", "true"], array.astype(np.int32)) if array.ndim == 1 else array.astype("<f8")
+        return (["false", "true"], array.astype(np.int32)) if array.ndim == 1 else array.astype(_FLOAT)
     return _from_objects(name, list(array) if kind in "mM" else array.tolist())
 
 
 def _from_objects(name: str, values: list[Any] | tuple[Any, ...]) -> Numbers | Texts:
     kinds = set(map(type, values))
     if kinds <= {float, type(None)}:
-        return np.array(values, "<f8")
+        return np.array(values, _FLOAT)
     if kinds <= {str, type(None)}:
         return encode_texts(values)
     present = [value for value in values if not _is_missing(value)]
@@ -115,7 +118,7 @@ def _from_objects(name: str, values: list[Any] | tuple[Any, ...]) -> Numbers | T
     # A record number too long for a double would lose its last digits, so it travels as text.
     if all(_is_number(value) and not (isinstance(value, int) and abs(value) > _EXACT_INTEGERS) for value in present):
         return np.array(
-            values if len(present) == len(values) else [None if _is_missing(v) else v for v in values], "<f8"
+            values if len(present) == len(values) else [None if _is_missing(v) else v for v in values], _FLOAT
         )
     return encode_texts([level_text(value) for value in values])
 
@@ -123,7 +126,7 @@ def _from_objects(name: str, values: list[Any] | tuple[Any, ...]) -> Numbers | T
 def _block(name: str, rows: Iterable[Any]) -> Numbers:
     try:
         width = max(len(row) for row in rows if not _is_missing(row))
-        block = np.array([[None] * width if _is_missing(row) else row for row in rows], "<f8")
+        block = np.array([[None] * width if _is_missing(row) else row for row in rows], _FLOAT)
     except (TypeError, ValueError):
         raise invalid("INVALID_TABLE", f"the rows of the block `{name}` must be numbers, and equally many") from None
     if block.ndim != 2 or not width:
