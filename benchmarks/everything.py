@@ -130,7 +130,7 @@ class Bench:
         fits["gRPC"]()
         self._least_fit = {through: typical(call) for through, call in fits.items()}
 
-    def time(self, estimator, shape):
+    def run(self, estimator, shape):
         table, case, model = *SHAPES[shape](CASES[estimator]), f"{estimator}-{shape}"
         if case.weights and "weights" not in self.traits[estimator]:
             return
@@ -204,7 +204,7 @@ def timings(estimators, shapes, folder):
             print(estimator, file=sys.stderr)
             # The small shape always runs, and first, since it loads the estimator's code.
             for shape in ("small", *(one for one in CASES[estimator].all_shapes if one in shapes)):
-                bench.time(estimator, shape)
+                bench.run(estimator, shape)
         yield from bench.found
 
     with betahat(folder / "store") as server, Client(server.address) as client:
