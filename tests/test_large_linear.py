@@ -7,12 +7,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 from betahat.numerics import panels
-from betahat.numerics.elementary import logistic_rows
+from betahat.numerics.arrays import read_only
 from betahat.numerics.families import make_family
-from betahat.numerics.least_squares import DenseDesign
-from betahat.numerics.tall import TallDesign, by_column
+from betahat.numerics.irls import GlmProblem
+from betahat.numerics.least_squares import DenseDesign, find_basis
+from betahat.numerics.tall import TallDesign
 from betahat.plugin import Term
 from betahat_plugins.linear.designs import FactorDesign, fastest
+from betahat_plugins.linear.logistic import LogisticPoint, quickest
 from support import refused
 
 
@@ -27,6 +29,9 @@ def assert_same_matrix(design, random):
     assert_allclose(design.times(b), x @ b, atol=1e-12)
     assert_allclose(design.part(slice(5, 90)).times(b), x[5:90] @ b, atol=1e-12)
     assert_allclose(design.project(weights) / lengths, weights @ x / lengths, atol=1e-10)
+    residuals, pull = design.leftover(b, weights, weights)
+    assert_allclose(residuals, weights - x @ b, atol=1e-12)
+    assert_allclose(pull / lengths, (weights * residuals) @ x / lengths, atol=1e-10)
     for given, expected in ((None, x.T @ x), (weights, x.T * weights @ x)):
         assert_allclose((design.gram(given) - expected) / np.outer(lengths, lengths), 0, atol=1e-12)
     for root in (np.triu(full), full, full[:, :1]):
@@ -45,19 +50,28 @@ def test_a_tall_design_is_its_matrix(rows, columns, intercept):
 def test_compiled_products_are_those_of_the_centred_columns(vectors, rows, columns):
     random = np.random.default_rng(rows)
     left, x = random.normal(size=(rows + 2, vectors)), random.normal(1e9, size=(rows + 2, columns))
-    found = panels.products(by_column(left), by_column(x), x[0], 1, rows + 1)
+    found = panels.products(read_only(left.T), read_only(x.T), x[0], 1, rows + 1)
     assert_allclose(found, left[1:-1].T @ (x[1:-1] - x[0]), atol=1e-11)
 
 
-@pytest.mark.parametrize("y", [0.0, 1.0, 0.3])
-def test_the_compiled_logit_keeps_every_digit_of_its_tails(y):
-    eta = np.append(np.geomspace(1e-300, 700, 500), np.linspace(0, 40, 500)) * np.resize([1, -1], 1000)
-    family, y, weights = make_family("binomial"), np.full(1000, y), np.linspace(1, 2, 1000)
-    plain, compiled = (one.working(y, eta, weights) for one in (family, replace(family, compiled=True)))
-    assert_allclose(compiled.deviance, plain.deviance, 1e-14)
-    assert_allclose(compiled.score, plain.score, 1e-14, 1e-15 * y[0] * (1 - y[0]))
-    assert_allclose(compiled.information, plain.information, 1e-14)
-    assert_allclose(logistic_rows(0 * y, eta)[0], np.logaddexp(0, eta), 1e-14)
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("y", [0.0, 1.0])
+def test_the_compiled_logit_keeps_every_digit_of_its_tails(y, intercept):
+    eta = np.append(np.geomspace(1e-300, 700, 2500), np.linspace(0, 40, 503)) * np.resize([1, -1], 3003)
+    x = np.random.default_rng(0).normal(1e9 * intercept, size=(len(eta), 5))
+    design = TallDesign.of(centred(x, intercept, far=intercept))
+    problem = GlmProblem(design, make_family("binomial"), np.full(len(eta), y), np.linspace(1, 2, len(eta)), eta)
+    plain, compiled = (one.at(np.zeros(design.size)) for one in (problem, quickest(problem)))
+    general = replace(problem.family, compiled=True).working(problem.response, eta, problem.weights)
+    assert isinstance(compiled, LogisticPoint)
+    for *found, expected in zip(compiled.working, general, plain.working, strict=True):
+        assert_allclose(found, [expected] * 2, 1e-14)
+    assert_allclose(compiled.gradient, plain.gradient, atol=1e-11)
+
+
+def test_no_columns_have_an_empty_basis():
+    basis = find_basis(np.empty((5, 0)), False, np.ones(5))
+    assert (len(basis.kept), len(basis.aliased), basis.triangle.shape) == (0, 0, (0, 0))
 
 
 def test_only_a_large_matrix_in_fortran_order_is_tall():

@@ -96,7 +96,8 @@ def null_deviance(problem: GlmProblem, intercept: bool) -> float:
         if family.highest == 1 and not y @ (1 - y):
             y, weights = np.array([0.0, 1.0]), np.array([weights @ (1 - y), weights @ y])
         return float(sum(map_blocks(lambda rows: weights[rows] @ family.unit_deviance(y[rows], mean), len(y), 2)))
-    null = dataclasses.replace(problem, design=DenseDesign(np.empty((len(y), 0)), np.empty(0), intercept=True))
+    design = DenseDesign(np.empty((len(y), 0)), np.empty(0), intercept=True)
+    null = GlmProblem(design, family, y, weights, problem.offset, problem.firth)
     start = null.start()
     solution = start and maximize(null.at, start, _MOST_ITERATIONS)
     return solution.point.working.deviance if solution and solution.converged else np.nan

@@ -1,6 +1,5 @@
 """Generalized linear models."""
 
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -11,7 +10,6 @@ from betahat.numerics.irls import GlmProblem
 from betahat.numerics.least_squares import invert
 from betahat.numerics.links import LinkName
 from betahat.numerics.multinomial import log_probabilities
-from betahat.numerics.tall import is_tall
 from betahat.plugin import (
     ClassParams,
     Contributions,
@@ -37,6 +35,7 @@ from betahat_plugins.linear.inference import (
     hc3_root,
     leverages,
 )
+from betahat_plugins.linear.logistic import quickest
 from betahat_plugins.linear.multinomial import fit_multinomial
 from betahat_plugins.linear.predictor import LinearPredictor, predictor_state
 
@@ -77,12 +76,13 @@ class Glm(Estimator[GlmParams]):
     def fit(self, training: Training, params: GlmParams) -> Fit:
         if params.family == "multinomial":
             return fit_multinomial(training, params.firth)
-        family = replace(make_family(params.family, params.link), compiled=is_tall(training.matrix))
+        family = make_family(params.family, params.link)
         y, weights = checked_response(training, params.family), training.weights
         basis = estimable_basis(training)
         rows, rank = len(y), len(basis.kept)
         offset = np.zeros(rows) if training.offset is None else training.offset
-        solution = estimate(training, basis, GlmProblem(basis.design, family, y, weights, offset, params.firth))
+        problem = quickest(GlmProblem(basis.design, family, y, weights, offset, params.firth))
+        solution = estimate(training, basis, problem)
         point, working, family = solution.point, solution.point.working, solution.point.problem.family
 
         df = rows - rank

@@ -7,6 +7,7 @@ from betahat.numerics.irls import GlmPoint, GlmProblem
 from betahat.numerics.least_squares import Basis, DenseDesign, invert, solve_normal
 from betahat.numerics.scoring import TOLERANCE, Solution, maximize
 from betahat.plugin import Vector
+from betahat_plugins.linear.logistic import LogisticProblem, quickest
 
 _SUBSAMPLE_SHARE, _SUBSAMPLE_ITERATIONS = 16, 12
 # A step that leaves more than this share of its gain shows that the subsample is a poor guide.
@@ -21,7 +22,7 @@ def head_start(basis: Basis, problem: GlmProblem) -> GlmPoint | None:
     if design.rows < _SUBSAMPLE_SHARE * max(2000, 100 * design.size):
         return None
     rows = some_rows(design.rows, design.rows // _SUBSAMPLE_SHARE)
-    small = GlmProblem(design.subsample(rows), problem.family, y[rows], weights[rows], offset[rows])
+    small = quickest(GlmProblem(design.subsample(rows), problem.family, y[rows], weights[rows], offset[rows]))
     start = small.start()
     if not start or not (rough := maximize(small.at, start, _SUBSAMPLE_ITERATIONS)).converged:
         return None
@@ -56,12 +57,14 @@ def _refine(basis: Basis, problem: GlmProblem, rough: Solution[GlmPoint]) -> Vec
 
 def _gradient(design: DenseDesign, problem: GlmProblem, coefficients: Vector) -> Vector:
     """In one pass over the rows. NaN where the coefficients are invalid."""
+    if isinstance(problem, LogisticProblem):
+        return problem.at(coefficients).gradient
     family = problem.family
 
     def of(rows: slice) -> Vector:
         part, y, weights = design.part(rows), problem.response[rows], problem.weights[rows]
         eta = part.times(coefficients) + problem.offset[rows]
-        if family.canonical and family.link.name == "log":
+        if family.canonical and family.link.logarithmic:
             return part.project(weights * (y - family.link.mean(eta)))
         working = family.working(y, eta, weights)
         return part.project(working.score) if np.isfinite(working.deviance) else np.full(design.size, np.nan)

@@ -10,6 +10,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from betahat.numerics.blocks import map_blocks
 from betahat.numerics.summaries import Fold, Summary, folds_are_tall, summarize_folds
 from betahat.plugin import Contributions, Estimator, Fit, Indices, Prediction, Rows, State, Training, Traits, Vector
 from betahat.plugin.linear import LinearModel, LinearSweep
@@ -20,7 +21,7 @@ from betahat_plugins.projection.projector import project, projector_state
 from betahat_plugins.projection.subsets import Components, Subsets
 
 # The room for the weights and scores of the folds that are fitted together.
-_BATCH_CELLS = 1 << 20
+_BATCH_CELLS = 1 << 19
 
 
 class ComponentParams(ScaleParams):
@@ -95,14 +96,16 @@ class ComponentRegression(Estimator[ComponentParams]):
 
         def of_subset(components: Components, shift: Vector, level_shift: float) -> LinearSweep:
             moments = cloud.moments._replace(centre=cloud.moments.centre + shift * cloud.scale)
-            return _sweep(replace(cloud, moments=moments, level=cloud.level + level_shift), components, counts)
+            rest = replace(cloud, moments=moments, level=cloud.level + level_shift)
+            return _sweep(rest, components, counts, overwrite=True)
 
         if folds_are_tall(training.matrix, folds):
+            training.reserve(2 * training.matrix.nbytes)
             parts = summarize_folds(training.matrix, training.response, training.weights, folds)
             return itertools.starmap(of_summary, parts)
+        training.scratch.pop(self._key(params), None)  # on wide data, the folds need the room
         if (subsets := Subsets.without(cloud, folds)) is None:
             return None
-        training.scratch.pop(self._key(params), None)  # on wide data, the folds need the room
         each = self.extract_each(training, cloud, subsets, params.scale, max(counts))
         return map(of_subset, each, subsets.shifts, subsets.level_shifts)
 
@@ -175,10 +178,19 @@ def _shared_cloud(training: Training, params: ComponentParams) -> Cloud:
     return cloud
 
 
-def _sweep(cloud: Cloud, components: Components, counts: Sequence[int]) -> LinearSweep:
+def _sweep(cloud: Cloud, components: Components, counts: Sequence[int], overwrite: bool = False) -> LinearSweep:
+    """With `overwrite`, the slopes may take the place of the directions, which on wide data are as large."""
     directions, effects = components
     included = np.arange(len(effects)) < np.array(counts)[:, None]
-    slopes = (included * effects) @ directions
-    slopes /= cloud.scale
+    fits = overwrite and len(counts) <= len(effects)
+    slopes, shares = (
+        directions[: len(counts)] if fits else np.empty((len(counts), len(cloud.scale))),
+        included * effects,
+    )
+
+    def fill(run: slice) -> None:
+        np.divide(shares @ directions[:, run], cloud.scale[run], out=slopes[:, run])
+
+    map_blocks(fill, len(cloud.scale), len(counts))
     columns = {"df": included.sum(axis=1, dtype=float)}
     return LinearSweep(cloud.moments, np.arange(len(cloud.scale)), np.full(len(counts), cloud.level), slopes, columns)

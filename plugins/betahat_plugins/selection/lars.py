@@ -74,7 +74,7 @@ class _Path:
 
     def sweep(self, fractions: Vector) -> LinearSweep:
         slopes = self._slopes_at(fractions)
-        blocks = map_blocks(lambda run: self._measures(slopes[run]), len(slopes), len(self.problem.columns), 8)
+        blocks = map_blocks(lambda run: self._measures(slopes[run]), len(slopes), len(self.problem.columns), 4)
         rss, penalty, gap = np.concatenate(blocks, axis=1)
         if not gap.max() <= _LARGEST_GAP:
             raise Refusal(
@@ -110,8 +110,8 @@ class _Path:
         residuals = problem.residuals(self._used, slopes)
         correlations = residuals @ problem.columns.T
         correlations[:, self._used] -= self._ridge * slopes
-        level = np.abs(correlations).max(axis=1, initial=0.0)
         own = correlations[:, self._used]
+        level = np.abs(correlations, out=correlations).max(axis=1, initial=0.0)
         aligned = own * np.sign(slopes) if self._lasso else np.abs(own)
         breach = np.max(level[:, None] - aligned, axis=1, where=slopes != 0, initial=0.0)
         first = np.abs(problem.columns @ problem.target).max(initial=0.0)

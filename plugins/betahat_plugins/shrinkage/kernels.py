@@ -1,4 +1,4 @@
-"""The compiled loops. Only fits import this module.
+"""The compiled loops of the penalised quadratics. Only fits import this module.
 
 `slope` is always the gradient of the log-likelihood: the direction in which the unpenalised loss falls.
 """
@@ -8,16 +8,11 @@ import math
 import numpy as np
 from numba import njit
 
-from betahat.numerics.elementary import logistic_rows
 from betahat.plugin import Indices, Matrix, Vector
 
-FAMILIES = ("gaussian", "binomial", "poisson", "multinomial")
-_GAUSSIAN, _BINOMIAL, _POISSON = range(3)
 # Added to the factor's diagonal. Among dependent columns, a step then runs on until one of them reaches zero.
 _DAMPING = 1e-12
 _REFINEMENTS = 4
-# So few rows stay in the cache between their two products.
-_CACHED_ROWS = 64
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
@@ -32,73 +27,6 @@ def _dot(left: Vector, right: Vector, count: int) -> float:
 def _add(target: Vector, multiple: float, source: Vector, count: int) -> None:
     for i in range(count):
         target[i] += multiple * source[i]
-
-
-@njit(cache=True, nogil=True)
-def _score(family: int, responses: Vector, shares: Vector, scores: Matrix, curvatures: Matrix) -> float:
-    """Turns `scores` from linear predictors into weighted residuals, and returns the loss."""
-    outputs, loss = scores.shape[1], 0.0
-    if family == _BINOMIAL:
-        losses, residuals, variances = logistic_rows(responses, scores.ravel())
-        for i in range(len(shares)):
-            scores[i, 0], curvatures[i, 0] = shares[i] * residuals[i], variances[i]
-        return _dot(shares, losses, len(shares))
-    for i in range(len(shares)):
-        y, share, eta = responses[i], shares[i], scores[i, 0]
-        if family == _GAUSSIAN:
-            loss += share * (y - eta) ** 2 / 2
-            scores[i, 0], curvatures[i, 0] = y - eta, 1.0
-        elif family == _POISSON:
-            mean = math.exp(eta)
-            loss += share * (mean - y * eta)
-            scores[i, 0], curvatures[i, 0] = y - mean, mean
-        else:
-            total = 0.0
-            for k in range(outputs):
-                eta = max(eta, scores[i, k])
-            for k in range(outputs):
-                curvatures[i, k] = math.exp(scores[i, k] - eta)
-                total += curvatures[i, k]
-            loss += share * (math.log(total) + eta - scores[i, int(y)])
-            for k in range(outputs):
-                curvatures[i, k] /= total
-                scores[i, k] = (k == y) - curvatures[i, k]
-        for k in range(outputs):
-            scores[i, k] *= share
-    return loss
-
-
-@njit(cache=True, nogil=True)
-def likelihood(
-    family: int,
-    design: Matrix,
-    coefficients: Matrix,
-    responses: Vector,
-    shares: Vector,
-    offset: Vector,
-    scores: Matrix,
-    curvatures: Matrix,
-    slope: Matrix,
-) -> float:
-    """The loss and its slope, in one pass. `family` is a place in FAMILIES.
-
-    Each row's weighted residuals go in `scores`, and its variance, or its classes' probabilities, in `curvatures`.
-    """
-    outputs, width = coefficients.shape
-    loss, by_row, by_column = 0.0, np.empty(_CACHED_ROWS), np.empty(width)
-    for start in range(0, len(design), _CACHED_ROWS):
-        stop = min(start + _CACHED_ROWS, len(design))
-        block, values = design[start:stop], by_row[: stop - start]
-        for k in range(outputs):
-            np.dot(block, coefficients[k], values)
-            for i in range(start, stop):
-                scores[i, k] = values[i - start] + offset[i]
-        loss += _score(family, responses[start:stop], shares[start:stop], scores[start:stop], curvatures[start:stop])
-        for k in range(outputs):
-            for i in range(start, stop):
-                values[i - start] = scores[i, k]
-            _add(slope[k], 1.0, np.dot(values, block, by_column), width)
-    return loss
 
 
 @njit(cache=True, nogil=True)

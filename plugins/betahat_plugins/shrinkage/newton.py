@@ -30,9 +30,13 @@ class Newton:
     """Keeps its point and its Hessian from one penalty to the next."""
 
     def __init__(self, problem: Problem, positions: Indices, start: Matrix) -> None:
-        task = problem.task
-        self._problem, self._positions, self._design = problem, positions, problem.design(positions)
-        self._cases = np.array([task.response - problem.level, task.shares, task.offset])
+        from betahat.numerics.likelihood import Likelihood
+
+        task, columns = problem.task, problem.columns[positions[1:] - 1]
+        self._problem, self._positions, self._rows = problem, positions, len(task.matrix)
+        centre, y = problem.moments.centre[columns], task.response - problem.level
+        self._likelihood = Likelihood(task.family, problem.matrix, columns, centre, y, task.shares, task.offset)
+        self._spread = np.append(1.0, problem.moments.spread[columns])
         self._factors = np.tile(problem.factors[positions], task.outputs)
         self._live = np.empty(0, np.intp)  # the coefficients that the Hessian covers
         self._model: Quadratic | None = None
@@ -63,30 +67,15 @@ class Newton:
         return Solution(self._positions, coefficients, gap, hat_trace, mean_square, self.point.loss)
 
     def _at(self, b: Vector) -> Point:
-        from betahat_plugins.shrinkage import kernels
-
-        task, design = self._problem.task, self._design
-        family, coefficients = kernels.FAMILIES.index(task.family), b.reshape(task.outputs, -1)
-        scores, curvatures = np.empty((2, len(design), task.outputs))
-
-        def part(rows: slice) -> Vector:
-            sums = np.zeros(len(b) + 1)
-            slope = sums[1:].reshape(coefficients.shape)
-            y, shares, offset = self._cases[:, rows]
-            sums[0] = kernels.likelihood(
-                family, design[rows], coefficients, y, shares, offset, scores[rows], curvatures[rows], slope
-            )
-            return sums
-
-        sums = sum_blocks(part, len(design), len(b) // 4 + 4, at_least=-(-len(design) // 8))
-        return Point(b, sums[0], sums[1:], scores, curvatures)
+        loss, slope, _, scores, curvatures = self._likelihood.at(b.reshape(-1, len(self._spread)) / self._spread)
+        return Point(b, loss, (slope / self._spread).ravel(), scores.T, curvatures.T)
 
     def _target(self, penalty: Penalty, tolerance: float) -> Vector:
         """The minimum of the penalised quadratic model."""
         point, target = self.point, self.point.b.copy()
         if self._model is None or not self._covers(self._candidates(penalty, 1.0)):
             # Where a Hessian is dear and lasts long, it had better cover every coefficient that may come to need it.
-            lasting = self._problem.task.outputs == 1 and len(target) <= max(len(self._design), _ALWAYS_SQUARE)
+            lasting = self._problem.task.outputs == 1 and len(target) <= max(self._rows, _ALWAYS_SQUARE)
             live = self._candidates(penalty, 0.0 if lasting else 0.8)
             if penalty.l2.any() and penalty.l1.any() and len(live) > max(2 * point.scores.size, _ALWAYS_SQUARE):
                 self._problem.task.reserve(32 * point.scores.size * len(live))
@@ -112,10 +101,11 @@ class Newton:
 
     def _root(self, rows: slice, live: Indices) -> Matrix:
         """These rows' part of a matrix A with A'A the Hessian."""
-        curvatures, design = self.point.curvatures[rows], self._design[rows]
+        curvatures, design = self.point.curvatures[rows], self._problem.block(rows, self._positions)
         roots = np.sqrt(curvatures * self._problem.task.shares[rows, None])
         if curvatures.shape[1] == 1:
-            return np.asarray(roots * (design if len(live) == design.shape[1] else design[:, live]))
+            design *= roots
+            return design if len(live) == design.shape[1] else design[:, live]
         classes, columns = np.divmod(live, design.shape[1])
         root = np.eye(curvatures.shape[1])[:, classes] - curvatures[:, None, classes]
         root *= roots[:, :, None]
@@ -129,7 +119,7 @@ class Newton:
 
         task = self._problem.task
         task.reserve(96 * len(live) ** 2)
-        hessian = sum_blocks(product, len(self._design), len(live), at_least=512 // task.outputs + 1)
+        hessian = sum_blocks(product, self._rows, len(live), at_least=512 // task.outputs + 1)
         self._model, self._live, self._wasted = Quadratic(hessian), live, 0
         return hessian
 

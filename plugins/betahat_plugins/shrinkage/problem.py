@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.numerics.arrays import EPSILON
+from betahat.numerics.arrays import EPSILON, read_only
 from betahat.numerics.blocks import map_blocks, sum_blocks
 from betahat.numerics.columns import Moments
-from betahat.numerics.tall import by_column
 from betahat.plugin import Indices, Mask, Matrix, Refusal, Vector
 from betahat.plugin.linear import LinearSweep
 
@@ -78,6 +77,10 @@ class Problem:
         """How many positions have no penalty."""
         return int(np.count_nonzero(self.factors == 0))
 
+    @functools.cached_property
+    def _least_factor(self) -> float:
+        return float(self.factors[self.free :].min(initial=np.inf))
+
     @property
     def size(self) -> int:
         return len(self.factors)
@@ -91,30 +94,32 @@ class Problem:
 
     def design(self, positions: Indices) -> Matrix:
         """The standardised columns, row by row in memory. The positions start with the intercept's."""
-        matrix, columns = self.task.matrix, self.columns[positions[1:] - 1]
-        self.task.reserve(8 * len(matrix) * len(positions))
-        design = np.empty((len(matrix), len(positions)))
-        design[:, 0] = 1.0
-        centre, spread = self.moments.centre[columns], self.moments.spread[columns]
-
-        def fill(rows: slice) -> None:
-            block = matrix[rows, columns]
-            block -= centre
-            block /= spread
-            design[rows, 1:] = block
-
-        map_blocks(fill, len(matrix), len(positions), at_least=64)
+        rows = len(self.task.matrix)
+        self.task.reserve(8 * rows * len(positions))
+        design = np.empty((rows, len(positions)))
+        map_blocks(lambda run: np.copyto(design[run], self.block(run, positions)), rows, len(positions), at_least=16)
         return design
 
+    def block(self, rows: slice, positions: Indices) -> Matrix:
+        """Some rows of `design`."""
+        columns = self.columns[positions[1:] - 1]
+        values = self.task.matrix[rows, columns]
+        block = np.empty((len(values), len(positions)), order="F")
+        block[:, 0] = 1.0
+        np.subtract(values, self.moments.centre[columns], out=block[:, 1:])
+        block[:, 1:] /= self.moments.spread[columns]
+        return block
+
     @functools.cached_property
-    def _by_column(self) -> Matrix:
-        return by_column(self.task.matrix)
+    def matrix(self) -> Matrix:
+        """The task's, in the order that the compiled loops read."""
+        return np.asfortranarray(self.task.matrix)
 
     def slopes(self, scores: Matrix) -> Matrix:
         """Each row of `scores` times every standardised column, in one pass over the matrix."""
         from betahat.numerics import panels
 
-        vectors, columns, (centre, spread) = by_column(scores.T), self._by_column, self.moments
+        vectors, columns, (centre, spread) = read_only(scores), read_only(self.matrix.T), self.moments
         rows, totals = len(self.task.matrix), scores.sum(axis=1, keepdims=True)
 
         def product(down: slice, across: slice) -> Matrix:
@@ -128,7 +133,7 @@ class Problem:
 
     def aim(self, gap: float, penalty: float) -> float:
         """The violation to stop at. A tiny penalty asks for more, or it would be lost in the tolerance."""
-        tight = gap * min(self.scale, 1e4 * penalty * self.factors[self.free :].min(initial=np.inf)) if penalty else 0.0
+        tight = gap * min(self.scale, 1e4 * penalty * self._least_factor) if penalty else 0.0
         return max(tight, 8 * EPSILON * self.scale)
 
     def sweep(self, solutions: Sequence[Solution]) -> LinearSweep:

@@ -50,9 +50,27 @@ def some_rows(rows: int, wanted: int) -> slice | Indices:
     return ((np.arange(wanted) + np.random.default_rng(0).random(wanted)) * (rows / wanted)).astype(np.intp)
 
 
+def gather_rows(matrix: Matrix, rows: slice | Indices) -> Matrix:
+    """A copy in Fortran order, on all cores: the first look at a mapped table, however brief, pays for its pages."""
+    if isinstance(rows, slice) or not matrix.flags.f_contiguous:
+        return np.array(matrix[rows], order="F")
+    columns = np.empty((matrix.shape[1], len(rows)))
+
+    def gather(run: slice) -> None:
+        matrix.T[run].take(rows, axis=1, out=columns[run], mode="clip")  # the default mode fills a buffer first
+
+    map_blocks(gather, len(columns), max(len(matrix) // 16, len(rows)))
+    return columns.T
+
+
 def long_run(rows: int, width: int) -> int:
     """An `at_least` for blocks that are centred or scaled: NumPy does that at half speed on under 4,096 rows."""
     return max(512, min(4096, rows // _STRIPES, 16 * _BLOCK_CELLS // max(width, 1)))
+
+
+def even_run(rows: int) -> int:
+    """An `at_least` for a compiled loop that copies nothing: as few blocks as keep the cores evenly busy."""
+    return min(-(-rows // _STRIPES), _BLOCK_CELLS // 2)
 
 
 def cores() -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from betahat.numerics.arrays import EPSILON, Indices, Matrix, Vector
-from betahat.numerics.blocks import long_run, map_blocks, some_rows, sum_blocks
+from betahat.numerics.blocks import gather_rows, long_run, map_blocks, some_rows, sum_blocks
 
 ALIAS_TOLERANCE = 1e-9
 # Cross-products square the condition number. Up to here they keep ten digits.
@@ -53,15 +53,7 @@ class DenseDesign:
 
     def subsample(self, rows: slice | Indices) -> "DenseDesign":
         """A copy of some rows, in Fortran order."""
-        chosen = np.arange(self.rows)[rows]
-        columns = np.empty((len(self.centre), len(chosen)))
-
-        def gather(run: slice) -> None:
-            for column in range(run.start, run.stop):
-                columns[column] = self.matrix[:, column][chosen]
-
-        map_blocks(gather, len(columns), len(chosen))
-        return DenseDesign(columns.T, self.centre, self.intercept, self.far)
+        return DenseDesign(gather_rows(self.matrix, rows), self.centre, self.intercept, self.far)
 
     def part(self, rows: slice) -> "DenseDesign":
         """A view of a run of rows. Several products with it read them from memory only once."""
@@ -85,6 +77,17 @@ class DenseDesign:
         total = values.sum()
         products = sum_blocks(lambda rows: values[rows] @ self.matrix[rows], self.rows, 4) - total * self.centre
         return np.concatenate([[total], products]) if self.intercept else products
+
+    def leftover(self, coefficients: Vector, response: Vector, weights: Vector) -> tuple[Vector, Vector]:
+        """The residuals r and X'Wr, in one pass."""
+        residuals = np.empty(self.rows)
+
+        def of(rows: slice) -> Vector:
+            part = self.part(rows)
+            residuals[rows] = response[rows] - part.times(coefficients)
+            return part.project(weights[rows] * residuals[rows])
+
+        return residuals, sum_blocks(of, self.rows, 4)
 
     def gram(self, weights: Vector | None) -> Matrix:
         """X'WX."""
@@ -126,6 +129,8 @@ def unless_ones(weights: Vector) -> Vector | None:
 
 def safe_cholesky(gram: Matrix) -> Matrix | None:
     """None where it would keep too few digits."""
+    if not len(gram):
+        return gram
     lengths = np.sqrt(np.diag(gram))
     if not lengths.all():
         return None
@@ -190,7 +195,7 @@ def find_basis(
 
     `hold` may give the matrix a faster form.
     """
-    sample = matrix[some_rows(len(matrix), 1000)]
+    sample = gather_rows(matrix, some_rows(len(matrix), 1000))
     centre = sample.mean(axis=0) if intercept else np.zeros(matrix.shape[1])
     far = bool(np.any(np.abs(centre) > 100 * sample.std(axis=0)))
     columns = hold(DenseDesign(matrix, centre, intercept, far))
@@ -251,15 +256,9 @@ def _drop_aliased(triangle: Matrix, thresholds: Vector) -> tuple[Indices, Matrix
 def least_squares(design: DenseDesign, triangle: Matrix, response: Vector, weights: Vector) -> tuple[Vector, Vector]:
     """The coefficients and residuals, given the design's factor under the same weights."""
     coefficients = solve_normal(triangle, design.project(weights * response))
-    residuals = np.empty(design.rows)
-
-    def leftover(rows: slice) -> Vector:
-        part = design.part(rows)
-        residuals[rows] = response[rows] - part.times(coefficients)
-        return part.project(weights[rows] * residuals[rows])
-
+    residuals, pull = design.leftover(coefficients, response, weights)
     # A second round wins back the digits that the normal equations lose.
-    step = solve_normal(triangle, sum_blocks(leftover, design.rows, 4))
+    step = solve_normal(triangle, pull)
     if np.sum((triangle @ step) ** 2) > _UNSEEN**2 * np.einsum("i,i,i", weights, residuals, residuals):
         residuals -= design.times(step)
     return coefficients + step, residuals

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from betahat.numerics.arrays import Indices, Matrix, Vector
-from betahat.numerics.blocks import some_rows, sum_blocks
+from betahat.numerics.blocks import even_run, gather_rows, map_blocks, some_rows, sum_blocks
 from betahat.numerics.columns import Moments, moments
 from betahat.numerics.least_squares import DenseDesign, safe_cholesky, unless_ones
 from betahat.numerics.tall import compiled_gram, is_tall, mirrored
@@ -25,7 +25,7 @@ class Joined(DenseDesign):
         responses, width = matrix[:, :0] if response is None else response[:, None], matrix.shape[1]
         if origin is None:
             rows = some_rows(len(matrix), 256)
-            origin = moments(np.hstack([matrix[rows], responses[rows]]), weights[rows]).centre
+            origin = moments(np.hstack([gather_rows(matrix, rows), responses[rows]]), weights[rows]).centre
         return cls(matrix, origin[:width], True, responses=responses, levels=origin[width:])
 
     @property
@@ -37,7 +37,8 @@ class Joined(DenseDesign):
         return np.append(self.centre, self.levels)
 
     def block(self, rows: slice | Indices, scale: Vector | None = None) -> Matrix:
-        source, width = self.matrix[rows] if isinstance(rows, slice) else self.matrix.T[:, rows].T, len(self.centre)
+        source = self.matrix[rows] if isinstance(rows, slice) else gather_rows(self.matrix, rows)
+        width = len(self.centre)
         block = np.empty((len(source), self.size), order="F")
         block[:, 0] = 1.0
         np.subtract(source, self.centre, out=block[:, 1 : 1 + width])
@@ -49,29 +50,38 @@ class Joined(DenseDesign):
     def gram(self, weights: Vector | None) -> Matrix:
         if not is_tall(self.matrix):
             return super().gram(weights)
-        return mirrored(sum_blocks(lambda run: self._upper(np.arange(run.start, run.stop), weights), self.rows, 16))
+
+        def product(run: slice) -> Matrix:
+            return compiled_gram(self, self.responses, self.levels, np.arange(run.start, run.stop), weights)
+
+        return mirrored(sum_blocks(product, self.rows, self.size, even_run(self.rows)))
 
     def grams(self, weights: Vector, folds: Sequence[Indices]) -> Matrix:
         """`gram` of each fold's rows, and last of those that are in no fold."""
-        labels = np.full(self.rows, len(folds), np.min_scalar_type(len(folds)))
+        labels, count = np.full(self.rows, len(folds), np.min_scalar_type(len(folds))), len(folds) + 1
         for label, rows in enumerate(folds):
             labels[rows] = label
 
-        def products(run: slice) -> Matrix:
+        def of_parts(run: slice) -> Matrix:
+            return np.array([self._gram_of(np.flatnonzero(labels == label), weights) for label in range(count)[run]])
+
+        def of_rows(run: slice) -> Matrix:
             # All the folds of one run at a time, so that the matrix leaves memory only once.
-            order, counts = labels[run].argsort(kind="stable"), np.bincount(labels[run], minlength=len(folds) + 1)
+            order, counts = labels[run].argsort(kind="stable"), np.bincount(labels[run], minlength=count)
             parts = np.split(run.start + order, counts.cumsum()[:-1])
-            return np.array([self._upper(rows, weights) for rows in parts])
+            return np.array([compiled_gram(self, self.responses, self.levels, rows, weights) for rows in parts])
 
-        return mirrored(sum_blocks(products, self.rows, self.size // 8, 480 * len(folds)))
-
-    def _upper(self, rows: Indices, weights: Vector | None) -> Matrix:
         if is_tall(self.matrix):
-            return compiled_gram(self, self.responses, self.levels, rows, weights)
-        block = self.block(rows)
-        if weights is not None:
-            block *= np.sqrt(weights[rows, None])
-        return block.T @ block
+            return mirrored(sum_blocks(of_rows, self.rows, self.size // 8, 480 * len(folds)))
+        return np.concatenate(map_blocks(of_parts, count, self.matrix.size // count))
+
+    def _gram_of(self, rows: Indices, weights: Vector) -> Matrix:
+        def product(run: slice) -> Matrix:
+            block = self.block(rows[run])
+            block *= np.sqrt(weights[rows[run], None])
+            return block.T @ block
+
+        return sum_blocks(product, len(rows), self.size, self.run)
 
 
 class Summary(NamedTuple):
@@ -133,7 +143,7 @@ def summarize_folds(
     origin = joined.origin
 
     def part(rows: Indices) -> tuple[Matrix, Vector, Vector]:
-        return matrix.T[:, rows].T, response[rows], weights[rows]
+        return gather_rows(matrix, rows), response[rows], weights[rows]
 
     def triangle_of(rows: Indices, gram: Matrix) -> Matrix:
         triangle = _cholesky(gram)
