@@ -21,6 +21,7 @@ import psutil
 
 ROOT = Path(__file__).parent.parent
 BETAHAT = str(Path(sys.executable).with_name("betahat"))
+GRPC = {"content-type": "application/grpc", "te": "trailers"}
 
 
 def free_port():
@@ -56,7 +57,9 @@ class Running:
             return response.read()
 
     def resident_mib(self):
-        return psutil.Process(self.process.pid).memory_info().rss / 2**20
+        """Of the serving process, which under Envoy is a child."""
+        process = psutil.Process(self.process.pid)
+        return (process.children()[0] if "envoy" in self.process.args else process).memory_info().rss / 2**20
 
 
 @contextlib.contextmanager
@@ -72,9 +75,10 @@ def running(command, port, **options):
 
 @contextlib.contextmanager
 def betahat(store, *flags):
+    """Under Envoy, its gRPC calls go to the HTTP port."""
     port, http_port = free_port(), free_port()
     command = [BETAHAT, "serve", "--store", store, "--port", str(port), "--http-port", str(http_port), *flags]
-    with running(command, port) as server:
+    with running(command, http_port if "envoy" in flags else port) as server:
         server.http = f"http://127.0.0.1:{http_port}"
         server.ready = server.wait_for("/grpc.health.v1.Health/Check", b"")
         yield server
@@ -89,20 +93,37 @@ class Load:
 
 def h2load(server, method, request, reply, calls, in_flight=1, messages=1):
     """`reply` is the right answer. h2load cannot see a gRPC error, but a failed call brings no bytes."""
-    body = (struct.pack(">BI", 0, len(request)) + request) * messages
-    headers = {"content-type": "application/grpc", "te": "trailers"}
     url, size = f"http://{server.address}{method}", messages * (len(reply) + 5)
-    load = _load(url, body, headers, size, calls, f"-m{in_flight}")
+    load = _load(url, _framed(request) * messages, GRPC, size, calls, f"-m{in_flight}")
     load.per_second *= messages
     return load
 
 
+def h2flood(server, method, request, reply, calls, connections):
+    """Makes all the calls at once, and returns how many were answered."""
+    url = f"http://{server.address}{method}"
+    _, received = _h2load(url, _framed(request), GRPC, calls, f"-c{connections}", f"-m{calls // connections}")
+    return received // (len(reply) + 5)
+
+
 def h1load(server, path, body, headers, reply, calls, in_flight=1):
-    """The same over HTTP/1.1, with a connection for each call in flight."""
+    """As `h2load`, over HTTP/1.1, with a connection for each call in flight."""
     return _load(server.http + path, body, headers, len(reply), calls, "--h1", f"-c{in_flight}")
 
 
+def _framed(message):
+    return struct.pack(">BI", 0, len(message)) + message
+
+
 def _load(url, content, headers, reply_size, calls, *flags):
+    load, received = _h2load(url, content, headers, calls, *flags)
+    if received != calls * reply_size:
+        sys.exit(f"{url} answered {received // reply_size:,} of {calls:,} calls")
+    return load
+
+
+def _h2load(url, content, headers, calls, *flags):
+    """The load, and the bytes of all the replies."""
     if not shutil.which("h2load"):
         sys.exit("h2load is missing: install Debian's nghttp2-client, or Homebrew's nghttp2")
     with tempfile.TemporaryDirectory() as scratch:
@@ -112,9 +133,8 @@ def _load(url, content, headers, reply_size, calls, *flags):
         command += [f"--header={name}: {value}" for name, value in headers.items()]
         output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         milliseconds = np.loadtxt(log, usecols=2) / 1000
-    if int(re.search(r"\((\d+)\) data", output)[1]) != calls * reply_size:
-        sys.exit(f"{url} failed some calls:\n{output}")
-    return Load(float(re.search(r"([\d.]+) req/s", output)[1]), *np.percentile(milliseconds, [50, 99]))
+    load = Load(float(re.search(r"([\d.]+) req/s", output)[1]), *np.percentile(milliseconds, [50, 99]))
+    return load, int(re.search(r"\((\d+)\) data", output)[1])
 
 
 def machine():

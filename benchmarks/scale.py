@@ -1,11 +1,11 @@
-"""Start-up and predictions with 10,000 stored versions beside one, and predictions from several processes."""
+"""Start-up and predictions with 10,000 stored versions beside one, predictions from several processes, and a flood."""
 
 import contextlib
 import os
 import statistics
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +15,13 @@ from betahat.registry import aliases, versions
 from betahat.registry.audit import Author
 from betahat.registry.database import Database
 from betahat_client import Client
-from betahat_wire.table import write_plain
+from betahat_wire.table import write_packed, write_plain
 from betahat_wire.v1 import prediction_pb2 as pb
-from harness import BETAHAT, betahat, free_port, h2load, machine, print_table, running
+from harness import betahat, h2flood, h2load, machine, print_table
 
-PREDICT, HEALTH = "/betahat.v1.PredictionService/Predict", "/grpc.health.v1.Health/Check"
+PREDICT = "/betahat.v1.PredictionService/Predict"
 MODELS, EACH, ROUNDS, CONNECTIONS = 100, 100, 5, 16
+FLOODS = 500, 4000, 12_000, 24_000
 X = np.random.default_rng(0).normal(size=(500, 21))
 
 
@@ -50,14 +51,27 @@ def one_start(store, request):
 
 
 def throughput(store, processes, request):
-    port = free_port()
-    flags = ["--store", store, "--port", str(port), "--http-port", "0", "--processes", str(processes)]
-    with running([BETAHAT, "serve", *flags], port) as server, ThreadPoolExecutor(CONNECTIONS) as pool:
-        server.wait_for(HEALTH, b"")
+    with betahat(store, "--processes", str(processes)) as server, ThreadPoolExecutor(CONNECTIONS) as pool:
         time.sleep(2)
         reply, began = server.call(PREDICT, request), time.perf_counter()
         list(pool.map(lambda _: h2load(server, PREDICT, request, reply, 3000, 8), range(CONNECTIONS)))
         return 3000 * CONNECTIONS / (time.perf_counter() - began)
+
+
+def flood(store, http_server):
+    """Calls of 1.6 MB, all at once, on connections of 100 each."""
+    message = pb.PredictRequest(model="risk")
+    write_packed(message.rows, {"x": np.tile(X[:, 1:], (20, 1))})
+    request = message.SerializeToString()
+    with betahat(store, "--http-server", http_server) as server, ThreadPoolExecutor(1) as pool:
+        reply = server.call(PREDICT, request)
+        for calls in FLOODS:
+            began, peak = time.perf_counter(), 0
+            answered = pool.submit(h2flood, server, PREDICT, request, reply, calls, calls // 100)
+            while not wait([answered], 0.01).done:
+                peak = max(peak, server.resident_mib())
+            figures = calls, answered.result(), peak
+            yield [http_server, *(f"{one:,.0f}" for one in figures), f"{time.perf_counter() - began:.1f}"]
 
 
 def main():
@@ -81,6 +95,10 @@ def main():
         print_table(
             ["processes", f"calls a second, on {CONNECTIONS} connections"],
             ([str(count), f"{throughput(stores[0], count, request):,.0f}"] for count in counts),
+        )
+        print_table(
+            ["`--http-server`", "calls at once", "answered", "peak, MiB", "all ended after, s"],
+            (row for http_server in ("uvicorn", "envoy") for row in flood(stores[0], http_server)),
         )
 
 

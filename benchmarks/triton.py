@@ -75,7 +75,6 @@ def main():
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         ours = stack.enter_context(betahat(folder / "store", "--http-server", "envoy"))
-        ours.address = ours.http.removeprefix("http://")
         client = stack.enter_context(Client(ours.address))
         for name, columns in (("risk", named(x)), (BLOCK, {"x": x})):
             version = client.fit(name, "glm", columns | {"y": y}, "y ~ .", params={"family": "binomial"}, promote=True)
@@ -95,17 +94,15 @@ def main():
 
     def row(load, way):
         figure, best, style = ("per_second", max, "{:,.0f}/s") if load is BUSY else ("median_ms", min, "{:.3f} ms")
-        medians = {
-            name: statistics.median(getattr(one, figure) for one in results[load, name]) for name in (way, *SETTINGS)
-        }
-        setting = best(SETTINGS, key=medians.get)
-        own, theirs = medians[way], medians[setting]
-        ratio = own / theirs if load is BUSY else theirs / own
-        return [f"`{way}`: {load.title}", style.format(own), f"{style.format(theirs)}, {setting}", f"{ratio:.2f}x"]
+        own, *theirs = (
+            statistics.median(getattr(one, figure) for one in results[load, name]) for name in (way, *SETTINGS)
+        )
+        ratio = own / best(theirs) if load is BUSY else best(theirs) / own
+        return [f"`{way}`: {load.title}", *map(style.format, (own, *theirs)), f"{ratio:.2f}x"]
 
     print(machine())
     rows = [row(load, way) for way in ("Predict", "ModelInfer") for load in LOADS]
-    print_table(["with `--http-server envoy`", "betahat", "Triton", "ratio"], rows)
+    print_table(["`--http-server envoy`", "betahat", *(f"Triton, {name}" for name in SETTINGS), "over its best"], rows)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ class Arrivals:
 
     def enter(self, operation: str, context: RpcContext, now: float) -> Awaitable[object]:
         """The call's first message. However that ends, the call must `leave`."""
+        self._door.backlog.arriving += 1
         self._door.identify(operation, context)
         since = self._since
         if len(since) >= self._places:
@@ -31,6 +32,7 @@ class Arrivals:
         return context.read()
 
     def leave(self, context: RpcContext) -> None:
+        self._door.backlog.arriving -= 1
         self._since.pop(context, None)
 
     async def _read_if_small(self, context: RpcContext) -> object:

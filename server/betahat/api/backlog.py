@@ -12,12 +12,15 @@ _BUSY_SECONDS, _SOON_SECONDS = 0.05, 0.1
 # After a look that found nobody waiting.
 _SELDOM_SECONDS = 1.0
 _QUIET_SECONDS, _MOST_PAUSES = 0.005, 40
+# While this many messages share the network, none may be whole for a while, though more are waiting.
+_CROWD = 50
 
 
 class Backlog:
     def __init__(self) -> None:
         self._line = asyncio.Lock()
         self._arrivals, self._arrived_at, self._due_at = 0, 0.0, 0.0
+        self.arriving = 0  # calls whose messages are on their way in
 
     def count(self) -> None:
         """For each call that is shed."""
@@ -42,6 +45,6 @@ class Backlog:
         for pauses in range(_MOST_PAUSES):
             before = self._arrivals
             await asyncio.sleep(_QUIET_SECONDS)
-            if self._arrivals == before:
+            if self._arrivals == before and self.arriving < _CROWD:
                 return pauses > 0
         return True
