@@ -301,7 +301,10 @@ class NegativeBinomial(Poisson):
 
 
 def _log_ratio(top: Vector, bottom: Vector, difference: Vector) -> Vector:
-    return np.where(np.abs(difference) < bottom / 2, np.log1p(difference / bottom), np.log(top / bottom))
+    excess = difference / bottom
+    logs: Vector = np.log1p(excess)
+    # Near -1, the excess has lost the digits of the ratio.
+    return np.log(top / bottom, out=logs, where=excess < -0.5)
 
 
 class Gamma(Family):
