@@ -29,9 +29,10 @@ def assert_same_matrix(design, random):
     assert_allclose(design.times(b), x @ b, atol=1e-12)
     assert_allclose(design.part(slice(5, 90)).times(b), x[5:90] @ b, atol=1e-12)
     assert_allclose(design.project(weights) / lengths, weights @ x / lengths, atol=1e-10)
-    residuals, pull = design.leftover(b, weights, weights)
+    residuals, pull, _ = design.leftover_and_norms(b, weights, weights, np.triu(full))
     assert_allclose(residuals, weights - x @ b, atol=1e-12)
     assert_allclose(pull / lengths, (weights * residuals) @ x / lengths, atol=1e-10)
+    assert_allclose(design.normal_equations(weights, weights)[1] / lengths, weights**2 @ x / lengths, atol=1e-9)
     for given, expected in ((None, x.T @ x), (weights, x.T * weights @ x)):
         assert_allclose((design.gram(given) - expected) / np.outer(lengths, lengths), 0, atol=1e-12)
     for root in (np.triu(full), full, full[:, :1]):

@@ -90,7 +90,7 @@ class Glm(Estimator[GlmParams]):
         inverse = invert(solution.triangle)
         if params.covariance == "hc3":
             inverse = invert(point.triangle)  # a leverage near 1 would magnify the last step's small change
-            leverage = leverages(basis.design, inverse, working.information)
+            leverage = leverages(basis.design.squared_norms(inverse), working.information)
             root = hc3_root(training, basis.design, inverse, leverage, working.score)
         else:
             root = inverse * np.sqrt(dispersion) if family.estimates_dispersion else inverse

@@ -36,7 +36,7 @@ def column_names(training: Training) -> list[str]:
     return ["(Intercept)"] * training.intercept + list(training.column_names)
 
 
-def estimable_basis(training: Training, copies: int = 1) -> Basis:
+def estimable_basis(training: Training, copies: int = 1, response: Vector | None = None) -> Basis:
     """`copies` is the number of coefficients that each column gets."""
     rows, columns = len(training.matrix), training.matrix.shape[1] + training.intercept
     if columns > rows:
@@ -46,7 +46,9 @@ def estimable_basis(training: Training, copies: int = 1) -> Basis:
             "use fewer terms, or a penalised or component method",
         )
     training.reserve(8 * (rows * (columns + 12 * copies) + 14 * (copies * columns) ** 2))
-    basis = find_basis(training.matrix, training.intercept, training.weights, partial(fastest, terms=training.terms))
+    basis = find_basis(
+        training.matrix, training.intercept, training.weights, partial(fastest, terms=training.terms), response
+    )
     if not len(basis.kept):
         raise Refusal("NOTHING_TO_FIT", f"{listed(training.column_names)} is zero in every row")
     return basis if basis.design is basis.columns else replace(basis, design=fastest(basis.design, []))
@@ -69,9 +71,8 @@ def exactness_notes(training: Training, df: float, residual_squares: float, resp
     return []
 
 
-def leverages(design: DenseDesign, inverse: Matrix, weights: Vector) -> Vector:
-    """The hat values. One within rounding of 1 is exactly 1."""
-    values = design.squared_norms(inverse)
+def leverages(values: Vector, weights: Vector) -> Vector:
+    """The hat values, in place of the rows' `squared_norms`. One within rounding of 1 is exactly 1."""
     values *= weights
     values[values > 1 - 1e-9] = 1.0
     return values

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from betahat.numerics.families import Binomial, Working
 from betahat.numerics.irls import GlmPoint, GlmProblem
 from betahat.numerics.tall import TallDesign
@@ -24,11 +26,14 @@ class LogisticProblem(GlmProblem):
     design: TallDesign
 
     def at(self, coefficients: Vector) -> "LogisticPoint":
-        loss, slope, (eta,), (scores,), (variances,) = self.design.evaluate(
-            "binomial", coefficients, self.response, self.weights, self.offset
-        )
+        from betahat.numerics.likelihood import Likelihood
+
+        design, absent = self.design, int(not self.design.intercept)
+        columns = design.matrix, np.arange(len(design.centre)), design.centre
+        likelihood = Likelihood("binomial", *columns, self.response, self.weights, self.offset)
+        loss, (slope,), (eta,), (scores,), (variances,) = likelihood.at(np.pad(coefficients, (absent, 0))[None])
         variances *= self.weights
-        return LogisticPoint(self, coefficients, eta, Working(2 * loss, scores, variances), slope[0])
+        return LogisticPoint(self, coefficients, eta, Working(2 * loss, scores, variances), slope[absent:])
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from scipy import special
 
 from betahat.numerics.arrays import EPSILON
 from betahat.numerics.families import make_family
-from betahat.numerics.least_squares import Basis, invert, least_squares
+from betahat.numerics.least_squares import Basis, invert, least_squares, refined, solve_normal
 from betahat.plugin import (
     Contributions,
     Estimator,
@@ -63,19 +63,21 @@ class Ols(Estimator[OlsParams]):
     def fit(self, training: Training, params: OlsParams) -> Fit:
         if training.classes:
             return _fit_indicators(training, params)
-        basis = estimable_basis(training)
         weights = training.weights
         target = training.response if training.offset is None else training.response - training.offset
-        level = np.average(target, weights=weights) * training.intercept
-        coefficients, residuals = least_squares(basis.design, basis.triangle, target - level, weights)
+        level = weights @ target / weights.sum() * training.intercept
+        centred = target - level
+        basis = estimable_basis(training, response=centred)
+        inverse, rough = invert(basis.triangle), solve_normal(basis.triangle, basis.pull)
+        residuals, pull, norms = basis.design.leftover_and_norms(rough, centred, weights, inverse)
+        coefficients, residuals = refined(basis.design, basis.triangle, weights, rough, residuals, pull)
         if training.intercept:
             coefficients[0] += level / basis.to_columns[0, 0]
         rows, rank = len(target), len(basis.kept)
         df, rss = rows - rank, float(weights @ residuals**2)
         sigma = np.sqrt(rss / df) if df else np.nan
 
-        inverse = invert(basis.triangle)
-        leverage = leverages(basis.design, inverse, weights)
+        leverage = leverages(norms, weights)
         root = sigma * inverse
         if params.covariance == "hc3":
             root = hc3_root(training, basis.design, inverse, leverage, weights * residuals)
@@ -83,8 +85,8 @@ class Ols(Estimator[OlsParams]):
         report = inference.report(interval_df=df)
         report.tables["coefficients"]["vif"] = _variance_inflation(basis, inverse)
 
-        total = weights @ (target - level) ** 2
-        size = weights @ target**2
+        total = weights @ centred**2
+        size = total + weights.sum() * level**2
         slopes = basis.kept[training.intercept :].tolist()
         r_squared = np.nan if total <= (4 * EPSILON) ** 2 * size else max(1 - rss / total, 0.0) if slopes else 0.0
         f_statistic = inference.wald(slopes) / len(slopes) if slopes else np.nan

@@ -99,6 +99,10 @@ class DenseDesign:
 
         return sum_blocks(product, self.rows, self.size, self.run)
 
+    def normal_equations(self, weights: Vector | None, response: Vector) -> tuple[Matrix, Vector]:
+        """X'WX and X'Wy."""
+        return self.gram(weights), self.project(response if weights is None else weights * response)
+
     def factor(self, weights: Vector | None) -> Matrix:
         """An upper triangle R with R'R = X'WX."""
         triangle = safe_cholesky(self.gram(weights))
@@ -120,6 +124,12 @@ class DenseDesign:
             return np.asarray(np.einsum("ij,ij->j", turned, turned))
 
         return np.concatenate(map_blocks(norms, self.rows, self.size, self.run))
+
+    def leftover_and_norms(
+        self, coefficients: Vector, response: Vector, weights: Vector, root: Matrix
+    ) -> tuple[Vector, Vector, Vector]:
+        """`root` is an upper triangle."""
+        return *self.leftover(coefficients, response, weights), self.squared_norms(root)
 
 
 def unless_ones(weights: Vector) -> Vector | None:
@@ -175,6 +185,7 @@ class Basis:
     lengths: Vector  # each column's weighted length, centred if there is an intercept
     # For each aliased column, a combination of `columns` that is zero on every training row.
     null_space: Matrix
+    pull: Vector  # the design's X'Wy, or empty if no response was given
 
     @functools.cached_property
     def aliased(self) -> Indices:
@@ -189,7 +200,11 @@ class Basis:
 
 
 def find_basis(
-    matrix: Matrix, intercept: bool, weights: Vector, hold: Callable[[DenseDesign], DenseDesign] = lambda design: design
+    matrix: Matrix,
+    intercept: bool,
+    weights: Vector,
+    hold: Callable[[DenseDesign], DenseDesign] = lambda design: design,
+    response: Vector | None = None,
 ) -> Basis:
     """Drops each column with under ALIAS_TOLERANCE of its centred length left after the earlier ones.
 
@@ -204,10 +219,13 @@ def find_basis(
     # Whatever is smaller than this is the rounding of the column's own values.
     noise = _ROUNDING * np.sqrt(total) * np.abs(np.concatenate([np.zeros(int(intercept)), centre]))
 
-    triangle = safe_cholesky(columns.gram(unequal))
+    gram, pull = (
+        (columns.gram(unequal), np.empty(0)) if response is None else columns.normal_equations(unequal, response)
+    )
+    triangle = safe_cholesky(gram)
     if triangle is not None and np.all(np.diag(triangle) > noise):
         lengths = np.linalg.norm(triangle[int(intercept) :], axis=0)
-        return Basis(columns, np.arange(size), columns, triangle, np.eye(size), lengths, np.empty((size, 0)))
+        return Basis(columns, np.arange(size), columns, triangle, np.eye(size), lengths, np.empty((size, 0)), pull)
 
     triangle = columns.householder(unequal)
     lengths = np.linalg.norm(triangle[int(intercept) :], axis=0)
@@ -231,7 +249,9 @@ def find_basis(
     if rank:
         map_blocks(fill, len(matrix), size, at_least=512)
     design = DenseDesign(orthonormal, np.zeros(rank), intercept=False)
-    return Basis(columns, kept, design, design.factor(unequal) if rank else reduced, to_columns, lengths, null_space)
+    triangle = design.factor(unequal) if rank else reduced
+    pull = pull if response is None else design.project(weights * response)
+    return Basis(columns, kept, design, triangle, to_columns, lengths, null_space, pull)
 
 
 def _drop_aliased(triangle: Matrix, thresholds: Vector) -> tuple[Indices, Matrix]:
@@ -255,9 +275,14 @@ def _drop_aliased(triangle: Matrix, thresholds: Vector) -> tuple[Indices, Matrix
 
 def least_squares(design: DenseDesign, triangle: Matrix, response: Vector, weights: Vector) -> tuple[Vector, Vector]:
     """The coefficients and residuals, given the design's factor under the same weights."""
-    coefficients = solve_normal(triangle, design.project(weights * response))
-    residuals, pull = design.leftover(coefficients, response, weights)
-    # A second round wins back the digits that the normal equations lose.
+    rough = solve_normal(triangle, design.project(weights * response))
+    return refined(design, triangle, weights, rough, *design.leftover(rough, response, weights))
+
+
+def refined(
+    design: DenseDesign, triangle: Matrix, weights: Vector, coefficients: Vector, residuals: Vector, pull: Vector
+) -> tuple[Vector, Vector]:
+    """A second round, from the `leftover` of the first, wins back the digits that the normal equations lose."""
     step = solve_normal(triangle, pull)
     if np.sum((triangle @ step) ** 2) > _UNSEEN**2 * np.einsum("i,i,i", weights, residuals, residuals):
         residuals -= design.times(step)

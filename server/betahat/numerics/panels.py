@@ -101,35 +101,91 @@ def products(vectors: Matrix, columns: Matrix, centre: Vector, start: int, stop:
 
 
 @_compiled
-def squared_norms(intercept: int, columns: Matrix, centre: Vector, start: int, stop: int, root: Matrix) -> Vector:
-    """Of those rows times `root`, an upper triangle that is padded to a multiple of four."""
-    panel, ones = np.zeros((len(root), _STRIDE)), np.ones(_ROWS)
+def look_at_rows(
+    intercept: int,
+    columns: Matrix,
+    centre: Vector,
+    start: int,
+    root: Matrix,
+    norms: Vector,
+    coefficients: Vector,
+    response: Vector,
+    weights: Vector,
+    residuals: Vector,
+) -> Vector:
+    """Fills in the squared `norms` of the rows from `start` times `root`, an upper triangle padded to a multiple of 4.
+
+    Given a `response`, it also fills in their `residuals` r, and returns their X'Wr.
+    """
+    panel, ones, pull = np.zeros((len(root), _STRIDE)), np.ones(_ROWS), np.zeros(len(coefficients))
     for i in range(_ROWS * intercept):
         panel[0, i] = 1.0
-    norms = np.empty(stop - start + 12)
-    for first in range(start, stop, _ROWS):
-        some = np.arange(first, min(first + _ROWS, stop))
-        _fill(panel, intercept, columns, centre, some, ones)
-        for i in range(0, len(some), 12):
-            at = first - start + i
-            for third in range(0, 12, 4):
-                store(norms, at + third, ZEROS)
-            for k in range(0, len(root), 4):
-                for j in range(k, min(k + 4, len(centre))):
-                    prefetch(columns, j * columns.shape[1] + first + _ROWS + i)
-                    prefetch(columns, j * columns.shape[1] + first + _ROWS + i + 6)
-                x0 = x1 = x2 = x3 = y0 = y1 = y2 = y3 = z0 = z1 = z2 = z3 = ZEROS
-                for j in range(k + 4):
-                    row, place = root[j, k:], j * _STRIDE + i
-                    x, y, z = load(panel, place), load(panel, place + 4), load(panel, place + 8)
-                    x0, y0, z0 = scale_add(row[0], x, x0), scale_add(row[0], y, y0), scale_add(row[0], z, z0)
-                    x1, y1, z1 = scale_add(row[1], x, x1), scale_add(row[1], y, y1), scale_add(row[1], z, z1)
-                    x2, y2, z2 = scale_add(row[2], x, x2), scale_add(row[2], y, y2), scale_add(row[2], z, z2)
-                    x3, y3, z3 = scale_add(row[3], x, x3), scale_add(row[3], y, y3), scale_add(row[3], z, z3)
-                _add_squares(norms, at, x0, x1, x2, x3)
-                _add_squares(norms, at + 4, y0, y1, y2, y3)
-                _add_squares(norms, at + 8, z0, z1, z2, z3)
-    return norms[: stop - start]
+    squares, fitted, scores = np.empty(_ROWS), np.empty(_ROWS), np.empty(_ROWS)
+    for done in range(0, len(norms), _ROWS):
+        first, count = start + done, min(_ROWS, len(norms) - done)
+        _fill(panel, intercept, columns, centre, np.arange(first, first + count), ones)
+        for i in range(0, count, 12):
+            _turn(squares, i, panel, root, columns, first + _ROWS)
+            if len(response):
+                _times(fitted, i, panel, coefficients)
+        for i in range(count):
+            norms[done + i] = squares[i]
+        if len(response):
+            for i in range(count):
+                residuals[done + i] = response[first + i] - fitted[i]
+                scores[i] = weights[first + i] * residuals[done + i]
+            for i in range(count, _ROWS):
+                scores[i] = 0.0
+            _project(pull, panel, scores)
+    return pull
+
+
+@njit(cache=True, inline="always")
+def _twelve(values: Matrix, at: int) -> tuple[Any, Any, Any]:
+    return load(values, at), load(values, at + 4), load(values, at + 8)
+
+
+@_compiled
+def _turn(squares: Vector, i: int, panel: Matrix, root: Matrix, columns: Matrix, ahead: int) -> None:
+    """For the panel's twelve rows from `i`. Meanwhile it fetches those that lie as far past the row `ahead`."""
+    for at in range(i, i + 12, 4):
+        store(squares, at, ZEROS)
+    for k in range(0, len(root), 4):
+        for j in range(k, min(k + 4, len(columns))):
+            prefetch(columns, j * columns.shape[1] + ahead + i)
+            prefetch(columns, j * columns.shape[1] + ahead + i + 6)
+        x0 = x1 = x2 = x3 = y0 = y1 = y2 = y3 = z0 = z1 = z2 = z3 = ZEROS
+        for j in range(k + 4):
+            row, (x, y, z) = root[j, k:], _twelve(panel, j * _STRIDE + i)
+            x0, y0, z0 = scale_add(row[0], x, x0), scale_add(row[0], y, y0), scale_add(row[0], z, z0)
+            x1, y1, z1 = scale_add(row[1], x, x1), scale_add(row[1], y, y1), scale_add(row[1], z, z1)
+            x2, y2, z2 = scale_add(row[2], x, x2), scale_add(row[2], y, y2), scale_add(row[2], z, z2)
+            x3, y3, z3 = scale_add(row[3], x, x3), scale_add(row[3], y, y3), scale_add(row[3], z, z3)
+        _add_squares(squares, i, x0, x1, x2, x3)
+        _add_squares(squares, i + 4, y0, y1, y2, y3)
+        _add_squares(squares, i + 8, z0, z1, z2, z3)
+
+
+@_compiled
+def _times(fitted: Vector, i: int, panel: Matrix, coefficients: Vector) -> None:
+    a = b = c = ZEROS
+    for j, factor in enumerate(coefficients):
+        x, y, z = _twelve(panel, j * _STRIDE + i)
+        a, b, c = scale_add(factor, x, a), scale_add(factor, y, b), scale_add(factor, z, c)
+    store(fitted, i, a)
+    store(fitted, i + 4, b)
+    store(fitted, i + 8, c)
+
+
+@_compiled
+def _project(sums: Vector, panel: Matrix, scores: Vector) -> None:
+    for j in range(len(sums)):
+        a = b = c = ZEROS
+        for i in range(0, _ROWS, 12):
+            (x, y, z), (u, v, w) = _twelve(panel, j * _STRIDE + i), _twelve(scores, i)
+            a, b, c = multiply_add(x, u, a), multiply_add(y, v, b), multiply_add(z, w, c)
+        parts = totals(a, b, c, ZEROS)
+        sums[j] += parts[0] + parts[1] + parts[2]
 
 
 @njit(cache=True, inline="always")

@@ -7,10 +7,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from betahat.numerics.arrays import Indices, Matrix, Vector
-from betahat.numerics.blocks import even_run, gather_rows, map_blocks, some_rows, sum_blocks
+from betahat.numerics.blocks import gather_rows, map_blocks, some_rows, sum_blocks
 from betahat.numerics.columns import Moments, moments
 from betahat.numerics.least_squares import DenseDesign, safe_cholesky, unless_ones
-from betahat.numerics.tall import compiled_gram, is_tall, mirrored
+from betahat.numerics.tall import compiled_gram, is_tall, mirrored, whole_gram
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,13 +48,7 @@ class Joined(DenseDesign):
         return block
 
     def gram(self, weights: Vector | None) -> Matrix:
-        if not is_tall(self.matrix):
-            return super().gram(weights)
-
-        def product(run: slice) -> Matrix:
-            return compiled_gram(self, self.responses, self.levels, np.arange(run.start, run.stop), weights)
-
-        return mirrored(sum_blocks(product, self.rows, self.size, even_run(self.rows)))
+        return whole_gram(self, self.responses, self.levels, weights) if is_tall(self.matrix) else super().gram(weights)
 
     def grams(self, weights: Vector, folds: Sequence[Indices]) -> Matrix:
         """`gram` of each fold's rows, and last of those that are in no fold."""

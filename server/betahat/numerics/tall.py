@@ -1,15 +1,10 @@
 """A model matrix of very many rows, whose products are worth compiling."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from betahat.numerics.arrays import Indices, Matrix, Vector, read_only
-from betahat.numerics.blocks import even_run, map_blocks, sum_blocks
+from betahat.numerics.blocks import even_run, sum_blocks
 from betahat.numerics.least_squares import DenseDesign
-
-if TYPE_CHECKING:
-    from betahat.numerics.likelihood import Evaluation
 
 # Fewer cells would not repay loading the compiler, and on more columns BLAS is as fast.
 _LEAST_CELLS, _MOST_COLUMNS = 1 << 23, 256
@@ -28,6 +23,15 @@ def compiled_gram(design: DenseDesign, more: Matrix, centre: Vector, rows: Indic
     return panels.gram(int(design.intercept), columns, design.centre, read_only(more.T), centre, rows, scale)
 
 
+def whole_gram(design: DenseDesign, more: Matrix, centre: Vector, weights: Vector | None) -> Matrix:
+    """The same on all the rows, with both triangles."""
+
+    def product(run: slice) -> Matrix:
+        return compiled_gram(design, more, centre, np.arange(run.start, run.stop), weights)
+
+    return mirrored(sum_blocks(product, design.rows, design.size, even_run(design.rows)))
+
+
 def mirrored(upper: Matrix) -> Matrix:
     return np.triu(upper) + np.triu(upper, 1).mT
 
@@ -43,30 +47,28 @@ class TallDesign(DenseDesign):
         return self.of(super().subsample(rows))
 
     def gram(self, weights: Vector | None) -> Matrix:
-        def product(rows: slice) -> Matrix:
-            return compiled_gram(self, self.matrix[:, :0], self.centre[:0], np.arange(rows.start, rows.stop), weights)
+        return whole_gram(self, self.matrix[:, :0], self.centre[:0], weights)
 
-        return mirrored(sum_blocks(product, self.rows, self.size, even_run(self.rows)))
+    def normal_equations(self, weights: Vector | None, response: Vector) -> tuple[Matrix, Vector]:
+        gram = whole_gram(self, response[:, None], np.zeros(1), weights)
+        return gram[:-1, :-1], gram[-1, :-1]
 
     def squared_norms(self, root: Matrix) -> Vector:
-        from betahat.numerics import panels
-
         if root.shape != (self.size, self.size) or np.tril(root, -1).any():
             return super().squared_norms(root)
+        return self.leftover_and_norms(np.zeros(self.size), np.empty(0), np.empty(0), root)[2]
+
+    def leftover_and_norms(
+        self, coefficients: Vector, response: Vector, weights: Vector, root: Matrix
+    ) -> tuple[Vector, Vector, Vector]:
+        from betahat.numerics import panels
+
         padded = np.ascontiguousarray(np.pad(root, (0, -self.size % 4)))
-        arguments = int(self.intercept), read_only(self.matrix.T), self.centre
-        return np.concatenate(
-            map_blocks(lambda rows: panels.squared_norms(*arguments, rows.start, rows.stop, padded), self.rows, 4)
-        )
+        design = int(self.intercept), read_only(self.matrix.T), self.centre
+        fit = read_only(coefficients), read_only(response), read_only(weights)
+        residuals, norms = np.empty(len(response)), np.empty(self.rows)
 
-    def evaluate(self, family: str, coefficients: Vector, y: Vector, weights: Vector, offset: Vector) -> "Evaluation":
-        from betahat.numerics.likelihood import Likelihood
+        def of(rows: slice) -> Vector:
+            return panels.look_at_rows(*design, rows.start, padded, norms[rows], *fit, residuals[rows])
 
-        likelihood = Likelihood(family, self.matrix, np.arange(len(self.centre)), self.centre, y, weights, offset)
-        absent = int(not self.intercept)
-        found = likelihood.at(np.pad(coefficients, (absent, 0))[None])
-        return found._replace(slope=found.slope[:, absent:])
-
-    def leftover(self, coefficients: Vector, response: Vector, weights: Vector) -> tuple[Vector, Vector]:
-        found = self.evaluate("gaussian", coefficients, response, weights, np.zeros(self.rows))
-        return response - found.eta[0], found.slope[0]
+        return residuals, sum_blocks(of, self.rows, self.size, even_run(self.rows)), norms
