@@ -14,6 +14,7 @@ from betahat_plugins.additive.region import Region
 from betahat_plugins.additive.separation import check_separation, reaches_a_bound
 from betahat_plugins.linear.estimation import check_edges, estimate_from, not_converged, valid_start
 
+_WAY_OUT = "use `glm` with the parameter `firth`"
 _MOST_VIEWPOINTS = 4
 # With more coefficients than this, the smoothing parameters are scanned only all together.
 _FEW_COEFFICIENTS = 200
@@ -33,12 +34,8 @@ def choose_smoothness(
     begins, logs, ceases = _ranges(design, family, y, training.weights)
     problem = PenalizedProblem(design, family, y, training.weights, offset, penalty=np.exp(logs) @ design.penalties)
     free, region = design.free_training, Region(begins, ceases)
-    way_out = "use `glm` with the parameter `firth`"
-    best, rounds, converged = descend(
-        training,
-        kind(design, logs, estimate_from(free, design.basis, valid_start(free, problem), way_out).point),
-        region,
-    )
+    first = kind(design, logs, estimate_from(free, design.basis, valid_start(free, problem), _WAY_OUT).point)
+    best, rounds, converged = descend(training, first, region)
     check_edges(free, design.basis, best.point)
     check_separation(training, design, best.point, unbounded=not converged or bool(np.any(best.logs <= region.lowest)))
     if not converged:

@@ -78,9 +78,7 @@ class LaplaceLikelihood:
 
         # The determinant depends on η through the weights, and η on the coordinates through the mode.
         leverages, volume = effects.leverages(root, factor, working.information)
-        leverage, in_eta = float(leverages.sum()), leverages
-        in_eta *= self._problem.family.link.bend(eta)
-        in_eta -= 2 * working.score
+        in_eta = leverages * self._problem.family.link.bend(eta) - 2 * working.score
         # The deviance's own slope in u is zero but for rounding, which large counts would magnify.
         in_u = effects.each_group(root.T, effects.transposed @ in_eta) + 2 * u
         through_mode = factor.solve(in_u)
@@ -89,7 +87,9 @@ class LaplaceLikelihood:
         in_root += effects.slope(effects.transposed @ working.score, through_mode)
         slope = np.append(covariance.gradient(in_root), self._design.project(in_eta) @ self.to_design)
         magnitude = float(working.information @ np.square(1 + np.abs(eta))) + factor.cancellation
-        return Evaluation(deviance, slope, magnitude, covariance, factor, coefficients, u, leverage, working.pearson)
+        return Evaluation(
+            deviance, slope, magnitude, covariance, factor, coefficients, u, float(leverages.sum()), working.pearson
+        )
 
     def log_likelihood(self, best: Evaluation) -> float:
         return self._problem.family.log_likelihood(self._problem.response, self._problem.weights, best.deviance)

@@ -1,4 +1,4 @@
-"""Gaussian local fits in several columns, for many targets at once, by matrix products.
+"""Gaussian local fits for many targets at once, by matrix products.
 
 The targets of a tile share one origin. That costs digits in a window that is narrow and far from it, so such a target
 gets no answer here.

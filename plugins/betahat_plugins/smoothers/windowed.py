@@ -17,6 +17,8 @@ from betahat_plugins.smoothers.shapes import KERNELS, Kernel
 from betahat_plugins.smoothers.smoother import Curve, Estimates, OverBudget, Smoother
 
 _MOST_BLOCKS = 16
+# Too few to repay setting up a series.
+_FEW_PAIRS = 100_000
 
 
 class Answers(NamedTuple):
@@ -68,7 +70,7 @@ class Windowed(Smoother, Curve):
         """The `Answers` that series give accurately. The mean of any other target is NaN."""
 
     def _tile(self, targets: Matrix, windows: Windows, variance: bool) -> Matrix:
-        """The same for several columns, by matrix products."""
+        """The same by matrix products, for several columns or few points."""
         return np.full((len(Answers._fields), len(targets)), np.nan)
 
     def answers(self, targets: Matrix, variance: bool, budget: float = math.inf) -> Answers:
@@ -79,7 +81,8 @@ class Windowed(Smoother, Curve):
             if runs := find_runs(windows, self.kernel):
                 found[:, order[block]] = self._expand(windows, runs, variance)
 
-        if len(self.columns) == 1 and len(targets) > EXACT_BATCH_ROWS:
+        is_batch = len(targets) > EXACT_BATCH_ROWS
+        if by_series := is_batch and len(self.columns) == 1 and len(targets) * len(self.values) > _FEW_PAIRS:
             # Each block may pass over all the points, so their number is bounded.
             map_blocks(expand, len(targets), 4, at_least=-(-len(targets) // _MOST_BLOCKS))
             order = order[np.isnan(found[0, order])]
@@ -87,7 +90,7 @@ class Windowed(Smoother, Curve):
         sizes = np.maximum(windows.high - windows.low, 1)
         if sizes.sum() > budget:
             raise OverBudget
-        if len(self.columns) > 1 and len(targets) > EXACT_BATCH_ROWS:
+        if is_batch and not by_series:
             found[:, order] = self._tile(targets[order], windows, variance)
             sizes[~np.isnan(found[0, order])] = 0
         # A stretch's length depends on its own window alone, so a row gets the same bits in any small batch.
