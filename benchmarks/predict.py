@@ -168,8 +168,10 @@ def main():
         peer = stack.enter_context(mlserver(folder, x, y))
         for answers in (client.predict("risk", named(new))["mean"], raw_answers(ours, new, "mean")):
             np.testing.assert_allclose(answers, raw_answers(peer, new, "predict_proba"), atol=1e-4)
-        port = free_port()
-        floor = stack.enter_context(running([sys.executable, ROOT / "benchmarks/peers/echo.py", str(port)], port))
+        port, reply_size = free_port(), len(ours.call(PREDICT, request_for(new).SerializeToString()))
+        floor = stack.enter_context(
+            running([sys.executable, ROOT / "benchmarks/peers/echo.py", str(port), str(reply_size)], port)
+        )
         floor.wait_for("/Floor/Call", b"")
 
         jobs = {(load, way): job for load in LOADS for way, job in jobs_for(load, new, ours, peer, floor)}

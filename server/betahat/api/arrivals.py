@@ -1,9 +1,13 @@
 """Bounds how many calls' messages are on their way in. gRPC tells a message's size only once it holds all of it."""
 
 import asyncio
+from asyncio import current_task
 from collections.abc import Awaitable
+from typing import TypeVar
 
 from betahat.api.calls import Door, RpcContext
+
+T = TypeVar("T")
 
 # A message on its way is taken to be as large as this many calls.
 _WEIGHT = 4
@@ -14,26 +18,29 @@ _STALLED_SECONDS = 5.0
 
 
 class Arrivals:
+    """A call is known by its task."""
+
     def __init__(self, door: Door) -> None:
-        self._door, self._places = door, door.most_calls // _WEIGHT
-        self._since: dict[RpcContext, float] = {}
+        self._door, self._places, self._since = door, door.most_calls // _WEIGHT, door.backlog.arriving
 
-    def enter(self, operation: str, context: RpcContext, now: float) -> Awaitable[object]:
-        """The call's first message. However that ends, the call must `leave`."""
-        self._door.backlog.arriving += 1
-        self._door.identify(operation, context)
+    def take_place(self, now: float) -> bool:
         since = self._since
-        if len(since) >= self._places:
-            if since[oldest := next(iter(since))] < now - _STALLED_SECONDS:
-                del since[oldest]
-            elif self._door.may_shed(operation):
-                return self._read_if_small(context)
-        since[context] = now
-        return context.read()
+        while since and ((oldest := next(iter(since))).done() or since[oldest] < now - _STALLED_SECONDS):
+            del since[oldest]
+        if len(since) >= self._places or self._door.calls_in_progress > self._door.most_calls:
+            return False
+        since[current_task()] = now
+        return True
 
-    def leave(self, context: RpcContext) -> None:
-        self._door.backlog.arriving -= 1
-        self._since.pop(context, None)
+    def leave_place(self, content: T) -> T:
+        self._since.pop(current_task(), None)
+        return content
+
+    def read(self, operation: str, context: RpcContext, now: float) -> Awaitable[object]:
+        """The call's first message, after which it should leave its place."""
+        self._door.identify(operation, context)
+        may_wait = self.take_place(now) or not self._door.may_shed(operation)
+        return context.read() if may_wait else self._read_if_small(context)
 
     async def _read_if_small(self, context: RpcContext) -> object:
         # The read is left to end with the call: gRPC would never free a message that came for a cancelled one.

@@ -6,6 +6,7 @@ While large messages keep coming, they therefore stand aside now and then, until
 
 import asyncio
 import time
+from typing import Any
 
 # Messages less than this apart are a run, which is first looked at after `_SOON_SECONDS`.
 _BUSY_SECONDS, _SOON_SECONDS = 0.05, 0.1
@@ -20,7 +21,7 @@ class Backlog:
     def __init__(self) -> None:
         self._line = asyncio.Lock()
         self._arrivals, self._arrived_at, self._due_at = 0, 0.0, 0.0
-        self.arriving = 0  # calls whose messages are on their way in
+        self.arriving: dict[Any, float] = {}  # the calls whose messages are on their way in, and since when
 
     def count(self) -> None:
         """For each call that is shed."""
@@ -45,6 +46,6 @@ class Backlog:
         for pauses in range(_MOST_PAUSES):
             before = self._arrivals
             await asyncio.sleep(_QUIET_SECONDS)
-            if self._arrivals == before and self.arriving < _CROWD:
+            if self._arrivals == before and len(self.arriving) < _CROWD:
                 return pauses > 0
         return True

@@ -15,7 +15,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from betahat import logs
 from betahat.api.arrivals import Arrivals
-from betahat.api.calls import Door, Operation, RpcContext, adopt_request_id, parse
+from betahat.api.calls import PREDICTIONS, Door, Operation, RpcContext, adopt_request_id, parse
 from betahat.errors import Refusal
 
 Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
@@ -33,6 +33,7 @@ _REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
 class Handlers(grpc.GenericRpcHandler):
     def __init__(self, door: Door) -> None:
         self._door, self._arrivals, self._handlers = door, Arrivals(door), dict[str, Handler]()
+        self._quick: dict[str, Handler] = {}
         self.by_path: dict[str, tuple[MethodDescriptor, Serve]] = {}
         self._loop, self._awake_until = asyncio.get_running_loop(), 0.0
 
@@ -40,8 +41,10 @@ class Handlers(grpc.GenericRpcHandler):
         # A call's message comes just behind its headers, sooner than a sleeping loop would wake for it.
         if not self._awake_until:
             self._loop.call_soon(self._stay_awake)
-        self._awake_until = time.perf_counter() + _AWAKE_SECONDS
-        return self._handlers.get(handler_call_details.method)
+        path, now = handler_call_details.method, time.perf_counter()
+        self._awake_until = now + _AWAKE_SECONDS
+        quick = self._quick.get(path)
+        return quick if quick and self._arrivals.take_place(now) else self._handlers.get(path)
 
     def _stay_awake(self) -> None:
         if time.perf_counter() < self._awake_until:
@@ -51,12 +54,11 @@ class Handlers(grpc.GenericRpcHandler):
 
     def add_stream(self, method: MethodDescriptor, serve: Serve) -> None:
         """For a call that may idle before its first message."""
-        path = f"/{method.containing_service.full_name}/{method.name}"
         # To grpcio every request is a stream, or it would read the message before we could refuse it.
         factory = (
             grpc.stream_stream_rpc_method_handler if method.server_streaming else grpc.stream_unary_rpc_method_handler
         )
-        self._handlers[path], self.by_path[path] = factory(serve), (method, serve)
+        self._handlers[_path(method)], self.by_path[_path(method)] = factory(serve), (method, serve)
 
     def add(
         self,
@@ -71,21 +73,24 @@ class Handlers(grpc.GenericRpcHandler):
         async def serve(_: object, context: RpcContext) -> bytes | None:
             began = time.perf_counter()
             try:
-                if not isinstance(content := await arrivals.enter(operation, context, began), bytes):
+                if not isinstance(
+                    content := arrivals.leave_place(await arrivals.read(operation, context, began)), bytes
+                ):
                     await end_stream()
                     if not method.client_streaming:
                         raise Refusal("INVALID_MESSAGE", "the call has no message")
                     content = b""
             except (Refusal, asyncio.CancelledError) as error:
                 await abort(context, meter.failed(began, error, context))
-            finally:
-                arrivals.leave(context)
             # This frame may live until a garbage collection, and must not keep the caller's rows.
             handling = handle(content, context)
             del content
             return await handling
 
         self.add_stream(method, serve)
+        if method.name in PREDICTIONS:
+            # grpcio reads the message sooner by itself, so it may while there is room.
+            self._quick[_path(method)] = grpc.unary_unary_rpc_method_handler(handle, arrivals.leave_place)
 
     def add_operations(self, operations: Iterable[Operation]) -> None:
         for operation in operations:
@@ -141,6 +146,10 @@ class _Serializing:
 
     async def write(self, message: Message) -> None:
         await self._context.write(message.SerializeToString())
+
+
+def _path(method: MethodDescriptor) -> str:
+    return f"/{method.containing_service.full_name}/{method.name}"
 
 
 def _add_file(pool: descriptor_pool.DescriptorPool, file: FileDescriptor) -> None:
