@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -69,7 +71,8 @@ def test_every_way_of_searching_is_exact(client, name, kind, size, columns):
 
 
 @pytest.mark.parametrize(
-    ("shape", "queries"), [((20_000, 9), 300), ((LARGE + 800, 4), 900), ((60, 1500), 20), ((500, 9), 40), ((30, 1), 5)]
+    ("shape", "queries"),
+    [((20_000, 9), 300), ((LARGE + 800, 4), 900), ((60, 1500), 20), ((251, 4001), 5), ((500, 9), 40), ((30, 1), 5)],
 )
 @pytest.mark.parametrize("metric", METRICS)
 def test_many_classes_in_tall_wide_and_small_data(client, name, shape, queries, metric):
@@ -130,6 +133,16 @@ def test_a_large_state_is_no_copy_of_the_rows():
     table[1] = table[0]
     manifest = fit(FitSpec("knn", "y ~ x", {"k": 5}), Frame(("x", "y"), (8, 1), table, {}), Workspace(CATALOGUE))
     assert np.shares_memory(manifest.fitted.state["points"], table)
+
+
+def test_a_wide_fit_holds_few_copies_of_the_rows():
+    table, spec = np.random.default_rng(11).normal(size=(5001, 300)).T, FitSpec("knn", "y ~ x", {"k": 5})
+    fit(spec, Frame(("x", "y"), (5000, 1), table, {}), Workspace(CATALOGUE))  # which loads numba
+    tracemalloc.start()
+    fit(spec, Frame(("x", "y"), (5000, 1), table, {}), Workspace(CATALOGUE))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * table.nbytes
 
 
 def test_all_that_tie_for_last_are_neighbours(client, name):

@@ -56,12 +56,13 @@ class FisherSweep(SphereSweep):
     def class_scores(self, rows: Rows) -> NDArray[Any]:
         matrix = self.basis.columns(rows)
         logits = blank_scores(self.steps, len(matrix), len(self.priors))
+        spheres = {step: Spheres(model.means, self.priors) for step, (_, model) in self.models.items()}
 
         def fill(run: slice) -> None:
             points = {span: span.coordinates(matrix[run]) for span in {span for span, _ in self.models.values()}}
             for step, (span, model) in self.models.items():
                 scores = (model.directions.T @ points[span].T).T + model.level
-                logits[step, run] = Spheres(model.means, self.priors).logits(scores)
+                logits[step, run] = spheres[step].logits(scores)
 
         map_blocks(fill, len(matrix), matrix.shape[1], at_least=2048)
         return logits

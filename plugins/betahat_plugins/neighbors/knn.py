@@ -30,7 +30,7 @@ from betahat_plugins.neighbors.space import points_state
 
 _GRID_POINTS = 25
 _SAMPLED_ROWS = 64
-# A sweep reads many neighbours' rows, which is quicker from a copy that goes by row. In more, the scan takes the time.
+# A sweep reads many neighbours' rows, which is quicker from a copy that goes by row. A larger is not worth its memory.
 _COPIED_BYTES = 32 << 20
 # From this many columns, a radius over this share of the usual distance between rows gets a note.
 _MANY_COLUMNS, _LOCAL_SHARE = 5, 0.5
@@ -141,8 +141,8 @@ def _add_locality(report: Report, neighbours: Neighbours, k: int) -> None:
     sample = ends.searchsorted(np.linspace(1, rows, min(rows, _SAMPLED_ROWS)).round())
     queries = space.points[sample]
     radius = float(np.median(neighbours.search(queries, np.array([min(k + 1.0, rows)])).radii))
-    others = queries[(np.arange(len(sample))[:, None] + np.arange(1, 17)) % len(sample)]
-    usual = float(np.median(space.lengths((others - queries[:, None]) * space.factors)))
+    others = (np.arange(len(sample))[:, None] + np.arange(1, 17)) % len(sample)
+    usual = float(np.median(space.distances(queries, queries, others)))
     share = radius / usual if usual else math.nan
     report.stats |= {"radius": radius * space.unit, "relative_radius": share}
     if columns >= _MANY_COLUMNS and share > _LOCAL_SHARE:

@@ -10,7 +10,7 @@ from scipy import spatial
 from betahat.numerics.arrays import EPSILON
 from betahat.plugin import Mask, Matrix, Vector
 from betahat_plugins.neighbors.least import least
-from betahat_plugins.neighbors.space import COMPILED_POINTS, Points, Space
+from betahat_plugins.neighbors.space import Points, Space, is_large
 
 # Given a radius for each query, whether every point within it is certainly among the candidates.
 Covers = Callable[[Vector], Mask]
@@ -73,7 +73,7 @@ class Products(Screen):
     def __init__(self, space: Space) -> None:
         super().__init__(space)
         # A large version comes here too seldom to repay the memory.
-        self._kept = self._extended(slice(None)) if len(space.points) < COMPILED_POINTS else None
+        self._kept = None if is_large(space.points) else self._extended(slice(None))
 
     def _extended(self, rows: slice) -> Matrix:
         coordinates = self._space.coordinates(self._space.points[rows])

@@ -13,7 +13,7 @@ import numpy as np
 from betahat.numerics.blocks import map_blocks
 from betahat.plugin import Indices, Mask, Matrix, State, Vector
 from betahat_plugins.neighbors.screens import Differences, Products, Screen, SmallTree
-from betahat_plugins.neighbors.space import COMPILED_POINTS, Space
+from betahat_plugins.neighbors.space import Space, is_large
 from betahat_plugins.neighbors.tally import TIED, Tally
 
 _GROWTH = 4
@@ -23,6 +23,7 @@ _ROUGH_ATTEMPTS = 2
 _DIRECT_WORK, _RANKING_WORK = 1 << 14, 40
 _BLOCK_CANDIDATES = 1 << 16
 _BLOCK_COMPARISONS = 1 << 22
+_BLOCK_COORDINATES = 1 << 18
 
 
 class Answers(NamedTuple):
@@ -42,7 +43,8 @@ class Neighbours:
 
     def predict(self, matrix: Matrix, ks: Vector) -> tuple[Matrix, Matrix]:
         """The `output` and the radius, each with a first axis for `ks`, which ascend."""
-        votes, radii, _ = self.search(matrix.take(self._columns, axis=1), ks)
+        uses_all = len(self._columns) == matrix.shape[1]
+        votes, radii, _ = self.search(matrix if uses_all else matrix.take(self._columns, axis=1), ks)
         return votes if self._classes else votes[:, :, 0], radii * self.space.unit
 
     def search(self, queries: Matrix, ks: Vector) -> Answers:
@@ -65,6 +67,7 @@ class Neighbours:
         attempt = functools.partial(self._attempt, queries, ks, count, screen)
         # Enough blocks to share among the cores, none of them large. The answers do not depend on the blocks.
         most = min(screen.batch, _BLOCK_CANDIDATES // count, _BLOCK_COMPARISONS // (count * len(ks)))
+        most = min(most, _BLOCK_COORDINATES // len(self._columns))
         step = max(min(max(-(-len(queries) // 8), screen.batch // 8), most), 1)
         if len(queries) <= step:
             return attempt(slice(None))
@@ -72,7 +75,7 @@ class Neighbours:
         return Answers(np.concatenate(votes, axis=1), np.concatenate(radii, axis=1), np.concatenate(settled))
 
     def _attempt(self, queries: Matrix, ks: Vector, count: int, screen: Screen, rows: slice) -> Answers:
-        queries, covers = queries[rows], None
+        queries, covers = np.ascontiguousarray(queries[rows]), None
         if count < len(self.counts):
             points, covers = screen.nearest(self.space.query_coordinates(queries), count)
         else:
@@ -87,7 +90,7 @@ def _searchers(space: Space, state: State) -> tuple[Screen, Screen, Tally]:
     # A tree's work doubles with each column, and a scan's with the points.
     suits_tree = columns <= max(6, np.log2(points) / 2) - (0 if space.is_euclidean else 1)
     plain = Products(space) if space.is_euclidean else Differences(space)
-    if points < COMPILED_POINTS:
+    if not is_large(space.points):
         screen: Screen = SmallTree(space) if suits_tree else plain
         return screen, screen, Tally(space, state)
     from betahat_plugins.neighbors.compiled.tally import CompiledTally

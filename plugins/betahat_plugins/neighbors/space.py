@@ -11,8 +11,7 @@ from betahat.plugin import Mask, Matrix, State, Vector
 
 Points = NDArray[np.signedinteger[Any]]
 
-# Fewer points than this do not repay loading numba.
-COMPILED_POINTS = 4096
+_LARGE_POINTS, _LARGE_CELLS = 4096, 1_000_000
 _CENTRING_POINTS = 101
 _HARMLESS_REPEATS = 16
 # A query's coordinates are held within this, so that their squares cannot overflow. That only shortens distances.
@@ -28,8 +27,9 @@ class Space:
         self.is_euclidean: bool = state["metric"] == "euclidean"
         self.unit: float = state["unit"]
         self.factors: Vector = state["factors"] / self.unit
-        # An outlier would drag a mean away from the other points, whose coordinates would then lose digits.
-        self._centre: Vector = np.median(self.points[some_rows(len(self.points), _CENTRING_POINTS)], axis=0)
+        # The median. An outlier would drag a mean away from the rest, whose coordinates would then lose digits.
+        sample = np.sort(self.points[some_rows(len(self.points), _CENTRING_POINTS)], axis=0)
+        self._centre: Vector = sample[len(sample) // 2].copy()
 
     def coordinates(self, rows: Matrix) -> Matrix:
         """Centred and scaled, and so rounded: good only for screening."""
@@ -46,25 +46,30 @@ class Space:
             return np.asarray(np.sqrt(np.einsum("...j,...j->...", vectors, vectors)))
         return np.asarray(np.einsum("...j->...", np.abs(vectors)))
 
-    def distances(self, queries: Matrix, candidates: Points) -> Matrix:
-        """From each query to the points in its row of `candidates`. Subtracting comes first, so no digit is lost."""
+    def distances(self, queries: Matrix, points: Matrix, candidates: Points) -> Matrix:
+        """From each query to the `points` in its row of `candidates`. Subtracting comes first, so no digit is lost."""
         found = np.empty(candidates.shape)
         across = max(_PAIR_CELLS // queries.shape[1], 1)
         down = max(across // candidates.shape[1], 1)
         for row in range(0, len(queries), down):
             for column in range(0, candidates.shape[1], across):
                 pairs = slice(row, row + down), slice(column, column + across)
-                differences = self.points.take(candidates[pairs], axis=0)
+                differences = points.take(candidates[pairs], axis=0)
                 differences -= queries[pairs[0], None]
                 differences *= self.factors
                 found[pairs] = self.lengths(differences)
         return found
 
 
+def is_large(points: Matrix) -> bool:
+    """Whether searching them repays loading numba."""
+    return len(points) >= _LARGE_POINTS or points.size >= _LARGE_CELLS
+
+
 def points_state(matrix: Matrix, factors: Vector, response: NDArray[Any], is_class: bool) -> State:
     """Equal rows (of one class) become one point with a count, so that repeats cost a search nothing.
 
-    That takes a copy of the rows, which many rows with few repeats do without.
+    That takes a copy of the rows, which a large version with few repeats does without.
     """
     direction = factors * np.random.default_rng(0).uniform(1, 2, len(factors))
 
@@ -77,8 +82,12 @@ def points_state(matrix: Matrix, factors: Vector, response: NDArray[Any], is_cla
     keys = np.concatenate(projections)
     # The unit is a power of two, so that dividing by it rounds nothing.
     state = {"factors": factors, "unit": 2.0 ** (1 + math.frexp(np.max(extents * factors))[1])}
-    if size >= COMPILED_POINTS and _has_few_repeats(keys):
-        return state | {"points": matrix, "counts": np.ones(size), "response": response}
+    if is_large(matrix) and _has_few_repeats(keys):
+        return state | {
+            "points": matrix if matrix.flags.forc else matrix.copy(),
+            "counts": np.ones(size),
+            "response": response,
+        }
     return state | _distinct(matrix, keys, response, is_class)
 
 

@@ -19,7 +19,7 @@ class Tally:
         """The votes and the radii, from a row of candidates for each query."""
         # Complex numbers sort by distance, then by point. So sums have one order, whatever found the candidates.
         pairs = np.empty(points.shape, complex)
-        pairs.real, pairs.imag = self.space.distances(queries, points), points
+        pairs.real, pairs.imag = self.space.distances(queries, self.space.points, points), points
         pairs.sort(axis=1, kind="stable")
         distances, points = pairs.real.copy(), pairs.imag.astype(np.intp)
 

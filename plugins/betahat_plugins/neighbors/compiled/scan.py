@@ -18,8 +18,6 @@ from betahat_plugins.neighbors.space import Space
 # Twice its square fits in 32 bits.
 _LONGEST = 30_000
 _NO_CUTOFF = np.iinfo(np.int32).max
-# The whole numbers reach this many times as far as 99% of the points do.
-_HEADROOM = 8
 _SAMPLED_POINTS = 500
 
 
@@ -31,9 +29,11 @@ class Scan(Screen):
         points, columns = space.points.shape
         self._pairs = -(-columns // 2)
         self._bound = _LONGEST if space.is_euclidean else min(_LONGEST, _NO_CUTOFF // (2 * columns))
-        sample = space.coordinates(space.points[some_rows(points, _SAMPLED_POINTS)])
+        sample = space.coordinates(space.points[some_rows(points, min(_SAMPLED_POINTS, points // 8 + 1))])
         extents = space.lengths(sample) if space.is_euclidean else np.abs(sample).max(axis=1)
-        self._scale = self._bound / (_HEADROOM * max(float(np.quantile(extents, 0.99)), 1e-150))
+        # The whole numbers reach well beyond nearly all points, and the farther the more those vary.
+        middle, high = np.quantile(extents, [0.5, 0.99]).tolist()
+        self._scale: float = self._bound / max(2 * high + 8 * (high - middle), 1e-150)
         # Rounding moves each of two points by up to a half in each column. The last 1 is for far smaller errors.
         self._error = (math.sqrt(columns) if space.is_euclidean else columns) + 1.0
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from betahat.numerics.quads import prefetch
 from betahat.plugin import Matrix, State, Vector
-from betahat_plugins.neighbors.compiled.common import Fixed1, Fixed2, Floats1, Floats2, Floats3, Ints1, Ints2, kernel
-from betahat_plugins.neighbors.compiled.tiles import add_in_any_order
+from betahat_plugins.neighbors.compiled.common import Fixed1, Floats1, Floats2, Floats3, Ints1, Ints2, kernel
+from betahat_plugins.neighbors.compiled.distances import measure
 from betahat_plugins.neighbors.space import Points, Space
 from betahat_plugins.neighbors.tally import TIED, Tally
 
@@ -12,39 +13,22 @@ from betahat_plugins.neighbors.tally import TIED, Tally
 class CompiledTally(Tally):
     def __init__(self, space: Space, state: State) -> None:
         super().__init__(space, state)
-        # Until it is stored, a version's points may be the training rows themselves, which go by column.
-        (rows, columns), by_column = space.points.shape, space.points.flags.f_contiguous
-        self._cells: Vector = space.points.ravel("F" if by_column else "C")
-        self._down, self._across = (1, int(rows)) if by_column else (int(columns), 1)
         self._values = np.asarray(self.response, float)
         # An imported version may hold anything, and the loops check no index.
+        rows, columns = space.points.shape
         shapes = self.counts.shape, self._values.shape, space.factors.shape, state["columns"].shape
         known = not self.classes or 0 <= self._values.min() <= self._values.max() < self.classes
         if shapes != ((rows,), (rows,), (columns,), (columns,)) or not known:
             raise ValueError("the arrays of the state do not agree")
 
     def of(self, queries: Matrix, points: Points, ks: Vector) -> tuple[Matrix, Matrix]:
-        space, (rows, width), classes = self.space, points.shape, max(self.classes, 1)
+        points, (rows, width), classes = np.ascontiguousarray(points, np.int32), points.shape, max(self.classes, 1)
+        distances, sizes = measure(self.space, queries, points)
         votes, radii = np.empty((len(ks), rows, classes)), np.empty((len(ks), rows))
-        queries, points = np.ascontiguousarray(queries), np.ascontiguousarray(points, np.int32)
-        metric = self._cells, self._down, self._across, space.factors, space.is_euclidean
         voters = self.counts, self._values, self.classes > 0, self.by_distance
-        work = np.empty((2, width)), np.empty((3, width), np.int32), np.empty(classes)
-        _tally(*metric, *voters, queries, points, ks, votes, radii, *work)
+        work = np.empty(width), np.empty((3, width), np.int32), np.empty(classes)
+        _tally(points, distances, sizes, len(self.space.factors), *voters, ks, votes, radii, *work)
         return votes, radii
-
-
-@kernel
-def _measure(
-    cells: Fixed1, down: int, across: int, factors: Fixed1, squared: bool, query: Fixed1, points: Ints1, found: Floats1
-) -> None:
-    """As `Space.distances`. `down` and `across` are the steps through the points' `cells`."""
-    for i in range(len(points)):
-        total = 0.0
-        for column in range(len(factors)):
-            gap = (cells[np.uintp(points[i] * down + column * across)] - query[column]) * factors[column]
-            total = add_in_any_order(total, gap * gap if squared else abs(gap))
-        found[i] = np.sqrt(total) if squared else total
 
 
 @kernel
@@ -86,32 +70,29 @@ def _sort(distances: Floats1, points: Ints1, columns: int, ranked: Floats1, work
 
 @kernel
 def _tally(
-    cells: Fixed1,
-    down: int,
-    across: int,
-    factors: Fixed1,
-    squared: bool,
+    candidates: Ints2,
+    distances: Floats2,
+    sizes: Ints1,
+    columns: int,
     counts: Fixed1,
     response: Fixed1,
     is_class: bool,
     by_distance: bool,
-    queries: Fixed2,
-    candidates: Ints2,
     ks: Fixed1,
     votes: Floats3,
     radii: Floats2,
-    distances: Floats2,
+    ranked: Floats1,
     work: Ints2,
     sums: Floats1,
 ) -> None:
-    """A row of `candidates` ends at a -1, if it has one. If they hold fewer than k rows, the radius is infinite."""
-    ranked, order = distances[1], work[0]
-    for row in range(len(queries)):
-        size = 0
-        while size < candidates.shape[1] and candidates[row, size] >= 0:
-            size += 1
-        _measure(cells, down, across, factors, squared, queries[row], candidates[row, :size], distances[0])
-        _sort(distances[0], candidates[row, :size], len(factors), ranked, work)
+    """If the candidates hold fewer than k rows, the radius is infinite."""
+    order = work[0]
+    for row in range(len(candidates)):
+        size = sizes[row]
+        for i in range(size):
+            prefetch(counts, candidates[row, i])
+            prefetch(response, candidates[row, i])
+        _sort(distances[row], candidates[row, :size], columns, ranked, work)
         for code in range(len(sums)):
             sums[code] = 0.0
         reached, taken, held, total, radius = 0, 0, 0.0, 0.0, 0.0

@@ -37,7 +37,7 @@ class Tree(Screen):
         self._lows, self._highs = (by_column(halving.boxes[np.concatenate(levels), end]) for end in (0, 1))
 
     def nearest(self, queries: Matrix, count: int) -> tuple[Ints2, Covers]:
-        (rows, columns), squared, queries = queries.shape, self._space.is_euclidean, np.ascontiguousarray(queries)
+        (rows, columns), squared = queries.shape, self._space.is_euclidean
         # The points within a radius vary by about the root of their number.
         widening = int(_DOUBLING * math.log2(1 + 2.5 / math.sqrt(count)) * (1 + squared) / columns)
         halving, found, cutoffs = self._halving, shortlists(rows, count), np.empty(rows, np.int32)
