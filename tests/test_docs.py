@@ -65,6 +65,7 @@ def test_the_commands_run(file, clinic, monkeypatch):
         "/var/lib/betahat": str(server.store),
         "/backups/monday": "monday",
         "other-server:50051": server.address,
+        "1000": "20",  # resamples
         "DIGEST": server.client.version("risk@4").digest,
         "HASH": server.client.verify_audit().head,
     }
@@ -121,7 +122,22 @@ def test_every_setting_metric_and_limit_is_documented(server):
             assert (f"| {value >> 20} MiB" if name.endswith("BYTES") else f"| {value:,}") in page("docs/limits.md")
 
 
+def links(file):
+    found = (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", file.read_text()))
+    return [((file.parent / path).resolve() if path else file, anchor) for path, _, anchor in found]
+
+
+def anchors(file):
+    headings = re.findall(r"(?m)^#+ (.*)", file.read_text())
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 def test_links_lead_somewhere():
-    for file in PAGES:
-        targets = re.findall(r"\]\(([^)#]+)", file.read_text())
-        assert [target for target in targets if not (file.parent / target).exists()] == []
+    for file in [*PAGES, *ROOT.glob("clients/*/README.md")]:
+        for target, anchor in links(file):
+            assert anchor in anchors(target) if anchor else target.exists(), (file.name, target.name, anchor)
+
+
+def test_the_readme_or_the_table_of_estimators_leads_to_every_page():
+    listed = {target for name in ("README.md", "docs/estimators.md") for target, _ in links(ROOT / name)}
+    assert set(PAGES[1:]) - listed == set()
