@@ -1,6 +1,6 @@
 """Memory over time, under predictions, fits, promotions, deletions and cancelled streams.
 
-Any flag but --minutes goes to `betahat serve`, such as --processes or --store.
+Any flag but --minutes goes to `betahat serve`, such as --processes, --store or --http-server.
 """
 
 import argparse
@@ -21,7 +21,7 @@ import psutil
 from betahat_client import Client
 from betahat_wire.table import write_plain
 from betahat_wire.v1 import prediction_pb2, training_pb2
-from harness import BETAHAT, free_port, machine, print_table, running
+from harness import betahat, machine, print_table
 
 SAMPLES = 20
 MOST_GROWTH = 0.03  # over the second half
@@ -121,13 +121,8 @@ def main():
     parser.add_argument("--minutes", type=float, default=10)
     options, flags = parser.parse_known_args()
     print(machine())
-    port, http_port = free_port(), free_port()
-    with tempfile.TemporaryDirectory() as store:
-        command = [BETAHAT, "serve", "--store", store, "--port", str(port), "--http-port", str(http_port), *flags]
-        with running(command, port) as server:
-            server.http = f"http://127.0.0.1:{http_port}"
-            server.wait_for("/grpc.health.v1.Health/Check", b"")
-            growth = soak(server, options.minutes)
+    with tempfile.TemporaryDirectory() as store, betahat(store, *flags) as server:
+        growth = soak(server, options.minutes)
     print(f"The serving processes' memory changed by {growth:+.1%} over the second half.")
     sys.exit(int(growth > MOST_GROWTH))
 
