@@ -20,6 +20,7 @@ FITS = [
     ("lasso", "event ~ x", {"family": "binomial"}),
     ("mixed", "y ~ a + (1 + a | patient) + (1 | site)", {}),
     ("mixed", "event ~ a + (1 | patient) + (1 | site)", {"family": "binomial"}),
+    ("mixed", "y ~ a + (1 | site)", {}),
     ("smoothing_spline", "y ~ a", {}),
     ("subset", "y ~ x", {}),
     ("svm", "event ~ x", {}),
