@@ -1,5 +1,4 @@
 import contextlib
-import os
 import queue
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -141,7 +140,9 @@ def test_rows_sent_with_a_fit_are_let_go_when_it_ends(start):
     def holders():
         for pid in (server.process.pid, *(worker.pid for worker in server.workers())):
             yield Path(f"/proc/{pid}/maps").read_text()
-            yield from map(os.path.realpath, Path(f"/proc/{pid}/fd").iterdir())
+            for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+                with contextlib.suppress(FileNotFoundError):  # closed since it was listed
+                    yield str(descriptor.readlink())
 
     wait_until(lambda: not any("betahat-rows" in text for text in holders()), 5)
 
