@@ -40,7 +40,8 @@ def test_every_module_with_kernels_is_compiled(image):
     kernels = image[2] / "opt/betahat/kernels"
     compiled = {(file.parent.name.rpartition("_")[0], file.name.partition(".")[0]) for file in files(kernels)}
     sources = [*(ROOT / "plugins/betahat_plugins").rglob("*.py"), *(ROOT / "server").rglob("*.py")]
-    assert compiled == {(file.parent.name, file.stem) for file in sources if "import njit" in file.read_text()}
+    with_kernels = [file for file in sources if re.search(r"njit\(|\n@kernel\n", file.read_text())]
+    assert compiled == {(file.parent.name, file.stem) for file in with_kernels}
 
 
 def test_it_refuses_to_start_unprotected(image):

@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import numpy as np
+import pytest
 from programs import CLIENTS, Program, command
 
 from betahat.cli.demo import DATA
@@ -17,6 +18,7 @@ SOURCES = {
 }
 
 
+@pytest.mark.parametrize("language", SOURCES)
 def test_the_first_prediction(language, server):
     params = {"family": "binomial", "event": "malignant"}
     formula = "diagnosis ~ radius + texture + log(compactness)"
@@ -29,6 +31,7 @@ def test_the_first_prediction(language, server):
     assert printed.lower() == f"breast-cancer@1 ok {risk:.4f}\n"
 
 
+@pytest.mark.parametrize("language", SOURCES)
 def test_the_readme_quotes_its_example(language):
     quoted = re.search(rf"```{language}\n(.*?)```", (CLIENTS / language / "README.md").read_text(), re.DOTALL)[1]
     assert " ".join(quoted.split()) in " ".join((CLIENTS / language / SOURCES[language]).read_text().split())
