@@ -78,6 +78,12 @@ def test_a_broken_frame_is_refused(server, body, status, reason):
     assert (headers["grpc-status"], headers["betahat-reason"]) == (status, reason)
 
 
+def test_a_status_message_escapes_only_what_it_must(server):
+    content = request("é%, a/b", np.ones(1))
+    headers = Web(server).send("POST", PREDICT, struct.pack(">?I", False, len(content)) + content, GRPC).headers
+    assert headers["grpc-message"].startswith("`%C3%A9%25, a/b` is not a ref: write")
+
+
 def test_only_grpc_clients_reach_grpc(server, channel):
     assert channel.unary_unary("/no.Such/Method").future(b"").code() == grpc.StatusCode.UNIMPLEMENTED
     as_a_page = {"content-type": "application/grpc", "host": "elsewhere.example"}

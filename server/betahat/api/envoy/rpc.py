@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import re
+import string
 import struct
 import time
 from typing import NoReturn
@@ -22,6 +23,8 @@ _PREFIX = struct.Struct(">?I")
 _HEADERS = [(b"content-type", b"application/grpc")]
 _START = {"type": "http.response.start", "status": 200, "headers": _HEADERS, "trailers": True}
 _OK = [(b"grpc-status", b"0")]
+# A status message escapes nothing else that is printable, and some clients would not unescape it.
+_PLAIN = " " + string.punctuation.replace("%", "")
 _TIMEOUT = re.compile(r"([0-9]{1,8})([HMSmun])")
 _SECONDS = {"H": 3600.0, "M": 60.0, "S": 1.0, "m": 1e-3, "u": 1e-6, "n": 1e-9}
 
@@ -103,7 +106,7 @@ class Call(Exchange):
     async def abort(
         self, code: grpc.StatusCode, details: str = "", trailing_metadata: tuple[tuple[str, str | bytes], ...] = ()
     ) -> NoReturn:
-        fields = ("grpc-status", str(code.value[0])), ("grpc-message", quote(details)), *trailing_metadata
+        fields = ("grpc-status", str(code.value[0])), ("grpc-message", quote(details, _PLAIN)), *trailing_metadata
         raise _Aborted([(name.encode(), _spelled(value)) for name, value in fields])
 
     def _watch(self) -> asyncio.Task[None]:
