@@ -1,11 +1,10 @@
 """RegistryService."""
 
-import asyncio
 from collections.abc import AsyncIterator
 
 from betahat.api.calls import Context, author
 from betahat.api.gates import evidence_message, gate_message, read_gate
-from betahat.api.tables import incoming
+from betahat.api.tables import incoming, made_aside
 from betahat.api.versions import rehearse, summary, version_parts
 from betahat.registry.chain import AuditEntry
 from betahat.registry.datasets import DatasetRecord
@@ -31,8 +30,7 @@ class Registry:
         return pb.DeleteModelResponse()
 
     async def get_version(self, request: pb.GetVersionRequest, _: Context) -> AsyncIterator[pb.GetVersionResponse]:
-        parts = version_parts(*await self._releases.describe(request.ref))
-        for version, report in await asyncio.to_thread(list, parts):
+        async for version, report in made_aside(version_parts(*await self._releases.describe(request.ref))):
             yield pb.GetVersionResponse(version=version, report=report)
 
     async def list_versions(self, request: pb.ListVersionsRequest, _: Context) -> pb.ListVersionsResponse:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from betahat.modeling.manifest import StoredReport
 from betahat.service.intake import Incoming
 from betahat_wire import table as codec
 from betahat_wire.v1.table_pb2 import Report, Stat, Table
+
+T = TypeVar("T")
 
 
 class Chunk(Protocol):
@@ -50,6 +52,12 @@ async def incoming(first: Chunk, rest: AsyncIterator[Chunk]) -> Incoming:
     if not first.rows.columns:
         raise Refusal("NO_ROWS", "the first message has no rows")
     return Incoming((await read_frame(first.rows))[0], frames, first.total_rows)
+
+
+async def made_aside(parts: Iterator[T]) -> AsyncIterator[T]:
+    """Each is made on a thread, so that a long report holds up no prediction."""
+    while (part := await asyncio.to_thread(next, parts, None)) is not None:
+        yield part
 
 
 def report_parts(report: StoredReport) -> Iterator[Report]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from betahat.api.calls import Context, M, author
 from betahat.api.specs import read_costs, read_fit_spec, read_resampling, read_spec
-from betahat.api.tables import Chunk, incoming, report_parts
+from betahat.api.tables import Chunk, incoming, made_aside, report_parts
 from betahat.api.versions import version_parts
 from betahat.errors import Refusal
 from betahat.plugin import Estimator
@@ -48,7 +48,7 @@ class Training:
         async with self._watching(job, detach=bool(spec.request_id)) as states:
             async for state in states:
                 yield pb.FitResponse(job=state)
-        for version, report in version_parts(*await self._service.releases.describe(job.ref)):
+        async for version, report in made_aside(version_parts(*await self._service.releases.describe(job.ref))):
             yield pb.FitResponse(job=_job(job), version=version, report=report)
 
     async def path(self, requests: AsyncIterator[pb.PathRequest], context: Context) -> AsyncIterator[pb.PathResponse]:
@@ -127,8 +127,9 @@ class Training:
         async with self._watching(job) as states:
             async for state in states:
                 yield response(job=state)
-        for report in report_parts(job.report) if job.report else ():
-            yield response(job=_job(job), report=report)
+        if job.report:
+            async for report in made_aside(report_parts(job.report)):
+                yield response(job=_job(job), report=report)
 
     def _method(self, method: Method[Any]) -> pb.Method:
         message = pb.Method(

@@ -69,8 +69,8 @@ def long_run(rows: int, width: int) -> int:
 
 
 def even_run(rows: int) -> int:
-    """An `at_least` for a compiled loop that copies nothing: as few blocks as keep the cores evenly busy."""
-    return min(-(-rows // _STRIPES), _BLOCK_CELLS // 2)
+    """An `at_least` for a compiled loop that copies nothing. A longer one would keep a prediction from its core."""
+    return min(-(-rows // _STRIPES), 4096)
 
 
 def cores() -> int:
