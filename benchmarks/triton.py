@@ -35,7 +35,7 @@ PACKAGES = PEER / f"lib/python{VERSION}/site-packages"
 SETTINGS = {
     "plain": "max_batch_size: 10000",
     "batching": "max_batch_size: 10000 dynamic_batching {}",
-    "batching-twice": "max_batch_size: 10000 dynamic_batching {} instance_group [{count: 2 kind: KIND_CPU}]",
+    "two-batching": "max_batch_size: 10000 dynamic_batching {} instance_group [{count: 2 kind: KIND_CPU}]",
 }
 TENSORS = """backend: "python"
 input [{name: "x" data_type: TYPE_FP64 dims: [20]}]
@@ -82,10 +82,15 @@ def main():
         np.testing.assert_allclose(
             raw_answers(ours, new, "mean"), raw_answers(peer, new, "mean", "batching"), atol=1e-12
         )
+        port = free_port()
+        command = [Path(sys.executable).with_name("pyvoy"), "echo_asgi", "--port", str(port), "--no-lifespan"]
+        floor = stack.enter_context(running(command, port, cwd=ROOT / "benchmarks/peers"))
+        floor.wait_for(PREDICT, b"")
         jobs = {}
         for load in LOADS:
             rows, shape = new[: load.rows], (load.calls * (3 if load is BUSY else 1), load.in_flight)
             jobs[load, "Predict"] = unary(ours, PREDICT, request_for(rows).SerializeToString(), *shape)
+            jobs[load, "floor"] = unary(floor, PREDICT, request_for(rows).SerializeToString(), *shape)
             jobs[load, "ModelInfer"] = unary(ours, INFER, tensor_request(rows, "raw"), *shape)
             jobs |= {
                 (load, name): unary(peer, INFER, tensor_request(rows, "raw", model=name), *shape) for name in SETTINGS
@@ -94,15 +99,15 @@ def main():
 
     def row(load, way):
         figure, best, style = ("per_second", max, "{:,.0f}/s") if load is BUSY else ("median_ms", min, "{:.3f} ms")
-        own, *theirs = (
-            statistics.median(getattr(one, figure) for one in results[load, name]) for name in (way, *SETTINGS)
+        own, *theirs, bare = (
+            statistics.median(getattr(one, figure) for one in results[load, name]) for name in (way, *SETTINGS, "floor")
         )
         ratio = own / best(theirs) if load is BUSY else best(theirs) / own
-        return [f"`{way}`: {load.title}", *map(style.format, (own, *theirs)), f"{ratio:.2f}x"]
+        return [f"`{way}`: {load.title}", *map(style.format, (own, *theirs)), f"{ratio:.2f}x", style.format(bare)]
 
     print(machine())
-    rows = [row(load, way) for way in ("Predict", "ModelInfer") for load in LOADS]
-    print_table(["`--http-server envoy`", "betahat", *(f"Triton, {name}" for name in SETTINGS), "over its best"], rows)
+    headings = ["`--http-server envoy`", "betahat", *(f"Triton, {name}" for name in SETTINGS), "ratio", "bare pyvoy"]
+    print_table(headings, [row(load, way) for way in ("Predict", "ModelInfer") for load in LOADS])
 
 
 if __name__ == "__main__":
