@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import grpc
 from google.protobuf import any_pb2, descriptor_pool
@@ -21,6 +21,15 @@ from betahat.errors import Refusal
 Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
 # Its first argument is grpcio's iterator of requests, which nothing uses. It returns the reply, unless it writes them.
 Serve = Callable[[object, RpcContext], Awaitable[bytes | None]]
+Handle = Callable[[bytes, RpcContext], Awaitable[bytes | None]]
+
+
+class Route(NamedTuple):
+    serve: Serve
+    is_prediction: bool
+    # For a unary prediction whose message is at hand already.
+    handle: Handle | None = None
+
 
 # The status travels as metadata, percent-encoded and again in the details, and gRPC drops large metadata.
 _MESSAGE_BYTES = 700
@@ -34,7 +43,7 @@ class Handlers(grpc.GenericRpcHandler):
     def __init__(self, door: Door) -> None:
         self._door, self._arrivals, self._handlers = door, Arrivals(door), dict[str, Handler]()
         self._quick: dict[str, Handler] = {}
-        self.by_path: dict[str, tuple[MethodDescriptor, Serve]] = {}
+        self._routes: dict[str, Route] = {}
         self._loop, self._awake_until = asyncio.get_running_loop(), 0.0
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> "Handler | None":
@@ -45,6 +54,12 @@ class Handlers(grpc.GenericRpcHandler):
         self._awake_until = now + _AWAKE_SECONDS
         quick = self._quick.get(path)
         return quick if quick and self._arrivals.take_place(now) else self._handlers.get(path)
+
+    def route(self, path: str) -> Route | None:
+        """As `service`, for a server other than grpcio."""
+        route = self._routes.get(path)
+        is_overloaded = self._door.calls_in_progress > self._door.most_calls
+        return route._replace(handle=None) if is_overloaded and route else route
 
     def _stay_awake(self) -> None:
         if time.perf_counter() < self._awake_until:
@@ -58,14 +73,10 @@ class Handlers(grpc.GenericRpcHandler):
         factory = (
             grpc.stream_stream_rpc_method_handler if method.server_streaming else grpc.stream_unary_rpc_method_handler
         )
-        self._handlers[_path(method)], self.by_path[_path(method)] = factory(serve), (method, serve)
+        self._handlers[_path(method)] = factory(serve)
+        self._routes[_path(method)] = Route(serve, method.name in PREDICTIONS)
 
-    def add(
-        self,
-        method: MethodDescriptor,
-        handle: Callable[[bytes, RpcContext], Awaitable[bytes | None]],
-        operation: str = "",
-    ) -> None:
+    def add(self, method: MethodDescriptor, handle: Handle, operation: str = "") -> None:
         """`handle` gets the first message."""
         operation = operation or method.name
         arrivals, meter = self._arrivals, self._door.meter(operation)
@@ -91,6 +102,7 @@ class Handlers(grpc.GenericRpcHandler):
         if method.name in PREDICTIONS:
             # grpcio reads the message sooner by itself, so it may while there is room.
             self._quick[_path(method)] = grpc.unary_unary_rpc_method_handler(handle, arrivals.leave_place)
+            self._routes[_path(method)] = Route(serve, True, handle)
 
     def add_operations(self, operations: Iterable[Operation]) -> None:
         for operation in operations:
@@ -163,7 +175,7 @@ async def _messages(kind: type[Message], context: RpcContext) -> AsyncIterator[M
         yield parse(kind, content)
 
 
-def _handler(operation: Operation) -> Callable[[bytes, RpcContext], Awaitable[bytes | None]]:
+def _handler(operation: Operation) -> Handle:
     method, door, kind = operation.method, operation.door, operation.request_kind
     meter = door.meter(method.name)
 

@@ -31,13 +31,13 @@ class _Envoy:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._live(receive, send)
-        elif _GRPC_SIGN in scope["headers"] and ((found := self._methods.get(scope["path"])) or _has_grpc_type(scope)):
+        elif _GRPC_SIGN in scope["headers"] and ((found := self._route(scope["path"])) or _has_grpc_type(scope)):
             await Call(scope, receive, send).answer(found)
         else:
             await self._app(scope, receive, send)
 
     async def start(self, app: App, handlers: Handlers, certificates: Certificates | None) -> None:
-        self._app, self._methods = app, handlers.by_path
+        self._app, self._route = app, handlers.route
         sys.setswitchinterval(_SWITCH_SECONDS)
         if certificates:
             certificates.on_reload = lambda: launching.tell(self._orders.own_folder / launching.RENEWED)

@@ -10,12 +10,11 @@ from typing import NoReturn
 from urllib.parse import quote
 
 import grpc
-from google.protobuf.descriptor import MethodDescriptor
 from starlette.types import Message, Receive, Scope, Send
 
-from betahat.api.calls import PREDICTIONS
+from betahat.api.answering import SMALL_BYTES
 from betahat.api.http.exchange import LOOK_SECONDS, Exchange, check_size, inflate, known_encoding
-from betahat.api.rpc import Serve, abort
+from betahat.api.rpc import Route, abort
 from betahat.errors import Refusal
 
 # Before each message: whether it is compressed, and its size.
@@ -41,16 +40,20 @@ class Call(Exchange):
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._scope, self._receive, self._send, self._began = scope, receive, send, time.monotonic()
 
-    async def answer(self, found: tuple[MethodDescriptor, Serve] | None) -> None:
+    async def answer(self, route: Route | None) -> None:
         send, watching = self._send, None
         try:
             try:
-                if not found:
+                if not route:
                     await self.abort(grpc.StatusCode.UNIMPLEMENTED, "Method not found!")
+                serve, is_prediction, handle = route
                 # A prediction is over too soon to be worth cancelling.
-                watching = None if found[0].name in PREDICTIONS else self._watch()
+                watching = None if is_prediction else self._watch()
                 try:
-                    reply, trailers = await found[1](None, self), _OK
+                    if handle and (content := self._whole_message(await self._receive())):
+                        reply, trailers = await handle(content, self), _OK
+                    else:
+                        reply, trailers = await serve(None, self), _OK
                 except Refusal as refusal:
                     await abort(self, refusal)
             except _Aborted as aborted:
@@ -128,12 +131,22 @@ class Call(Exchange):
     async def _next_piece(self) -> bytes:
         if not self._has_more:
             raise Refusal("INVALID_MESSAGE", "the request ends in the middle of a message")
-        event = await self._receive()
+        return self._piece_of(await self._receive())
+
+    def _piece_of(self, event: Message) -> bytes:
         if event["type"] == "http.disconnect":
             self._hang_up()
         self._has_more = event["more_body"]
         piece: bytes = event["body"]
         return piece
+
+    def _whole_message(self, first: Message) -> bytes | None:
+        """A small message comes in one piece. Anything else is kept for `read`."""
+        size = len(piece := self._piece_of(first)) - _PREFIX.size
+        if 0 < size < SMALL_BYTES and piece.startswith(_PREFIX.pack(False, size)):
+            return piece[_PREFIX.size :]
+        self._held = piece
+        return None
 
     async def _decompressed(self, content: bytes) -> bytes:
         if (encoding := known_encoding(self.headers.get("grpc-encoding", "identity"))) == "identity":
