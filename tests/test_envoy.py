@@ -1,5 +1,6 @@
 """What is particular to `--http-server envoy`. With `pytest --envoy`, the other tests also run on its port."""
 
+import contextlib
 import socket
 import struct
 
@@ -76,6 +77,18 @@ def test_both_ports_give_the_same_bytes_and_the_same_errors(server, channel, nam
 def test_a_broken_frame_is_refused(server, body, status, reason):
     headers = Web(server).send("POST", PREDICT, body, GRPC).headers
     assert (headers["grpc-status"], headers["betahat-reason"]) == (status, reason)
+
+
+def test_half_sent_messages_are_shed_while_small_ones_get_through(start):
+    server = start("--max-calls", "100")
+    server.client.fit("line", "ols", LINE, "y ~ x", promote=True)
+    head = f"POST {PREDICT} HTTP/1.1\r\nhost: localhost\r\nte: trailers\r\ncontent-length: 1005\r\n\r\n".encode()
+    with contextlib.ExitStack() as stack:
+        for _ in range(40):
+            held = stack.enter_context(socket.create_connection(server.address.split(":")))
+            held.sendall(head + struct.pack(">?I", False, 1000))
+        wait_until(lambda: server.metric("betahat_calls_total", method="Predict", code="RESOURCE_EXHAUSTED") == 15, 10)
+        assert server.client.predict("line", LINE).ref == "line@1"
 
 
 def test_a_status_message_escapes_only_what_it_must(server):

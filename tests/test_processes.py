@@ -204,7 +204,7 @@ def test_calls_whose_messages_are_slow_to_come_are_shed_while_small_ones_get_thr
         arrived.wait()
         yield request.SerializeToString()
 
-    with grpc.insecure_channel(server.address) as channel:
+    with grpc.insecure_channel(server.grpc_port_address) as channel:
         calls = [channel.stream_unary("/betahat.v1.PredictionService/Predict").future(late()) for _ in range(40)]
         try:
             wait_until(lambda: sum(call.done() for call in calls) >= 15)
