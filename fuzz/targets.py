@@ -13,7 +13,9 @@ from unittest import mock
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from betahat.api.inference import rest
+from betahat.api import prediction, wire
+from betahat.api.calls import parse
+from betahat.api.inference import rest, rpc
 from betahat.api.jsonform import long_arrays, text
 from betahat.api.jsonform.reading import read_requests
 from betahat.api.tables import to_frame
@@ -27,6 +29,7 @@ from betahat.modeling.problem import Problem, Workspace
 from betahat.plugin.catalogue import load_catalogue
 from betahat_client import BetahatError
 from betahat_client.data import to_columns
+from betahat_wire.inference.inference_pb2 import ModelInferRequest
 from betahat_wire.table import write_packed, write_plain
 from betahat_wire.v1.prediction_pb2 import PredictRequest
 from betahat_wire.v1.table_pb2 import Table
@@ -67,6 +70,23 @@ def formula(content: bytes) -> None:
 def table(content: bytes) -> None:
     with contextlib.suppress(DecodeError):
         _predict(to_frame(Table.FromString(content))[0])
+
+
+def lifted_request(content: bytes) -> None:
+    """As either protocol's request. Reading its numbers where they lie must agree with protobuf, also in refusing."""
+
+    def as_own(message: bytes, lifted: list[memoryview]) -> Frame:
+        return to_frame(parse(PredictRequest, message).rows, lifted)[0]
+
+    def as_inference(message: bytes, lifted: list[memoryview]) -> Frame:
+        return rpc._translate(parse(ModelInferRequest, message), lifted)[1]
+
+    def outcome(read: Callable[..., Frame], *arguments: object) -> object:
+        with contextlib.suppress(Refusal):
+            return read(*arguments)._asdict()
+
+    for read, paths in ((as_own, prediction._NUMBERS), (as_inference, rpc._NUMBERS)):
+        np.testing.assert_equal(outcome(read, *wire.lift(content, paths)), outcome(read, content, []))
 
 
 def tensors(content: bytes) -> None:
@@ -139,6 +159,19 @@ TARGETS = {
         ],
     ),
     "table": Target(table, [_message(write_packed), _message(write_plain)]),
+    "lifting": Target(
+        lifted_request,
+        [
+            wire.field(2, _message(write_packed)),
+            ModelInferRequest(inputs=[_input("a", "FP64", [1])], raw_input_contents=[b"12345678"]).SerializeToString(),
+            ModelInferRequest(
+                inputs=[
+                    _input("a", "FP64", [2], contents={"fp64_contents": [1, 2]}),
+                    _input("b", "FP32", [2], contents={"fp32_contents": [3, 4]}),
+                ]
+            ).SerializeToString(),
+        ],
+    ),
     "tensors": Target(
         tensors,
         [
