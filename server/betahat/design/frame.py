@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.errors import Refusal, quoted, suggestion
 from betahat.numerics.arrays import Codes, Indices, Matrix
-from betahat.numerics.blocks import map_blocks
+from betahat.numerics.blocks import gather_rows
 
 # Each distinct value, and each row's position among them: -1 if it is missing.
 Texts = tuple[Sequence[str], Codes]
@@ -86,17 +86,8 @@ def join_texts(parts: Sequence[Texts]) -> Texts:
 
 def take_cells(matrix: Matrix, rows: slice | Indices, columns: Indices) -> Matrix:
     """Keeps each column in one piece, and copies nothing where a view will do."""
-    if isinstance(rows, slice):
-        return matrix[rows, as_slice(columns)]
-    taken = np.empty((len(columns), len(rows)))
-
-    def fill(run: slice) -> None:
-        # In its default mode, `take` fills a buffer first.
-        matrix.T[as_slice(columns[run])].take(rows, axis=1, out=taken[run], mode="clip")
-
-    # Even a few rows of a mapped table cost the faults of all the pages that they lie on.
-    map_blocks(fill, len(columns), max(len(rows), len(matrix) // 16))
-    return taken.T
+    chosen = as_slice(columns)
+    return matrix[rows, chosen] if isinstance(rows, slice) else gather_rows(matrix, rows, chosen)
 
 
 def column_extremes(numbers: Matrix) -> Matrix:

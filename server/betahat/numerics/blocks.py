@@ -50,17 +50,18 @@ def some_rows(rows: int, wanted: int) -> slice | Indices:
     return ((np.arange(wanted) + np.random.default_rng(0).random(wanted)) * (rows / wanted)).astype(np.intp)
 
 
-def gather_rows(matrix: Matrix, rows: slice | Indices) -> Matrix:
+def gather_rows(matrix: Matrix, rows: slice | Indices, columns: slice | Indices = slice(None)) -> Matrix:
     """A copy in Fortran order, on all cores: the first look at a mapped table, however brief, pays for its pages."""
-    if isinstance(rows, slice) or not matrix.flags.f_contiguous:
-        return np.array(matrix[rows], order="F")
-    columns = np.empty((matrix.shape[1], len(rows)))
+    if isinstance(rows, slice) or matrix.strides[0] != matrix.itemsize:
+        return np.array(matrix[rows][:, columns], order="F")
+    taken = np.empty((len(np.arange(matrix.shape[1])[columns]), len(rows)))
 
     def gather(run: slice) -> None:
-        matrix.T[run].take(rows, axis=1, out=columns[run], mode="clip")  # the default mode fills a buffer first
+        source = matrix.T[columns][run] if isinstance(columns, slice) else matrix.T[columns[run]]
+        source.take(rows, axis=1, out=taken[run], mode="clip")  # the default mode fills a buffer first
 
-    map_blocks(gather, len(columns), max(len(matrix) // 16, len(rows)))
-    return columns.T
+    map_blocks(gather, len(taken), max(len(matrix) // 16, len(rows)))
+    return taken.T
 
 
 def long_run(rows: int, width: int) -> int:
