@@ -1,6 +1,7 @@
 """What is particular to `--http-server envoy`. With `pytest --envoy`, the other tests also run on its port."""
 
 import contextlib
+import queue
 import socket
 import struct
 
@@ -9,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
+from betahat.api.wire import field
 from betahat_wire.table import write_packed
 from betahat_wire.v1 import prediction_pb2
 from support import LINE, Server, wait_until
@@ -89,6 +91,21 @@ def test_half_sent_messages_are_shed_while_small_ones_get_through(start):
             held.sendall(head + struct.pack(">?I", False, 1000))
         wait_until(lambda: server.metric("betahat_calls_total", method="Predict", code="RESOURCE_EXHAUSTED") == 15, 10)
         assert server.client.predict("line", LINE).ref == "line@1"
+
+
+def test_a_client_that_cancels_many_streams_keeps_its_connection(server, name):
+    server.client.fit(name, "ols", LINE, "y ~ x", promote=True)
+    message, states = field(1, request(name, np.ones(1))), []
+    with grpc.insecure_channel(server.address) as channel:
+        grpc.channel_ready_future(channel).result()
+        channel.subscribe(states.append)
+        for _ in range(1500):
+            (messages := queue.SimpleQueue()).put(message)
+            call = channel.stream_stream(f"{PREDICT}Stream")(iter(messages.get, None))
+            next(call)
+            call.cancel()
+            messages.put(None)
+        assert states == [grpc.ChannelConnectivity.READY]
 
 
 def test_a_status_message_escapes_only_what_it_must(server):

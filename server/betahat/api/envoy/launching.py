@@ -115,6 +115,9 @@ def _http(settings: Settings, module: Path) -> Config:
         http_protocol_options={"accept_http_10": True, "default_host_for_http_10": "localhost"},
         http2_protocol_options={
             "initial_stream_window_size": _WINDOW_BYTES,
+            # By default it hangs up on a client that cancels more than 33 calls a second.
+            "stream_reset_burst": 10_000,
+            "stream_reset_rate": 2_000,
             "connection_keepalive": {"interval": "300s", "timeout": "20s"},
         },
     )
