@@ -5,7 +5,7 @@ import socket
 import pytest
 from programs import Runner, error_of
 
-from support import LINE, Server
+from support import LINE, Server, store_in
 from support import run as betahat
 
 ONE_ROW = {"ref": "line", "data": {"x": [3]}}
@@ -15,11 +15,13 @@ ONE_ROW = {"ref": "line", "data": {"x": [3]}}
 def guarded(tmp_path_factory, pem):
     folder = tmp_path_factory.mktemp("guarded")
     files = "--tls-cert", pem["server"], "--tls-key", pem["server-key"], "--tls-client-ca", pem["ca"]
-    server = Server(folder, "--auth", *files)
-    server.tokens = {
-        role: betahat("token", "create", role, "--role", role, "--store", server.store).stdout.strip()
+    # Before it starts, since a running server takes a moment to notice a token.
+    tokens = {
+        role: betahat("token", "create", role, "--role", role, "--store", store_in(folder)).stdout.strip()
         for role in ("admin", "predict")
     }
+    server = Server(folder, "--auth", *files)
+    server.tokens = tokens
     yield server
     assert server.stop() == 0
 

@@ -149,7 +149,7 @@ class Door:
             access.check_name(token, operation, model)
 
     def identify(self, operation: str, context: Context) -> None:
-        """Comes before a message is read, so that neither a stranger's nor one too many ever is."""
+        """Comes before a message is parsed, so that neither a stranger's nor one too many ever is."""
         if self.calls_in_progress > self.most_calls and self.may_shed(operation):
             raise self.shed()
         if self._tokens is not None:

@@ -84,9 +84,8 @@ class Handlers(grpc.GenericRpcHandler):
         async def serve(_: object, context: RpcContext) -> bytes | None:
             began = time.perf_counter()
             try:
-                if not isinstance(
-                    content := arrivals.leave_place(await arrivals.read(operation, context, began)), bytes
-                ):
+                content = arrivals.leave_place(await arrivals.read(operation, context, began))
+                if not isinstance(content, bytes):
                     await end_stream()
                     if not method.client_streaming:
                         raise Refusal("INVALID_MESSAGE", "the call has no message")
