@@ -145,6 +145,7 @@ def test_the_demo_fits_predicts_and_keeps_serving(tmp_path):
                 assert names["risk"]["lower"] < names["risk"]["mean"] < names["risk"]["upper"]
             finally:
                 demo.terminate()
+                demo.communicate()  # closing the pipe could cut off its last line
         assert demo.returncode == 0
 
 
