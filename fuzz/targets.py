@@ -116,10 +116,10 @@ def _read_both_ways(content: bytes, read: Callable[[object], Frame]) -> Frame:
     return frame
 
 
-def version_file(content: bytes) -> None:
-    """The bytes stand for the manifest and are given the right digest, or nothing would get past that."""
-    body = len(content).to_bytes(8, "little") + content + _ARTIFACT.arrays
-    artifact = Artifact(content, _ARTIFACT.arrays, hashlib.sha256(body).hexdigest())
+def version_file(manifest: bytes = _ARTIFACT.manifest, arrays: bytes = _ARTIFACT.arrays) -> None:
+    """The bytes stand for one of its two parts and are given the right digest, or nothing would get past that."""
+    body = len(manifest).to_bytes(8, "little") + manifest + arrays
+    artifact = Artifact(manifest, arrays, hashlib.sha256(body).hexdigest())
     portable.try_out(portable.split_file(b"".join(portable.file_chunks(artifact))), id, [], _WORKSPACE)
 
 
@@ -192,6 +192,7 @@ TARGETS = {
         ],
     ),
     "version": Target(version_file, [_ARTIFACT.manifest]),
+    "arrays": Target(lambda content: version_file(arrays=content), [_ARTIFACT.arrays]),
     "csv": Target(
         csv_file,
         [
