@@ -27,7 +27,7 @@ class Arrivals:
         since = self._since
         while since and ((oldest := next(iter(since))).done() or since[oldest] < now - _STALLED_SECONDS):
             del since[oldest]
-        if len(since) >= self._places or self._door.calls_in_progress > self._door.most_calls:
+        if len(since) >= self._places or self._door.is_overloaded():
             return False
         since[current_task()] = now
         return True

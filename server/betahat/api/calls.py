@@ -150,10 +150,13 @@ class Door:
 
     def identify(self, operation: str, context: Context) -> None:
         """Comes before a message is parsed, so that neither a stranger's nor one too many ever is."""
-        if self.calls_in_progress > self.most_calls and self.may_shed(operation):
+        if self.is_overloaded() and self.may_shed(operation):
             raise self.shed()
         if self._tokens is not None:
             self._token(operation, context)
+
+    def is_overloaded(self) -> bool:
+        return self.calls_in_progress > self.most_calls
 
     def shed(self) -> Refusal:
         self.backlog.count()

@@ -58,8 +58,7 @@ class Handlers(grpc.GenericRpcHandler):
     def route(self, path: str) -> Route | None:
         """As `service`, for a server other than grpcio."""
         route = self._routes.get(path)
-        is_overloaded = self._door.calls_in_progress > self._door.most_calls
-        return route._replace(handle=None) if is_overloaded and route else route
+        return route._replace(handle=None) if route and self._door.is_overloaded() else route
 
     def _stay_awake(self) -> None:
         if time.perf_counter() < self._awake_until:

@@ -50,7 +50,7 @@ class Call(Exchange):
                 # A prediction is over too soon to be worth cancelling.
                 watching = None if is_prediction else self._watch()
                 try:
-                    if handle and (content := self._whole_message(await self._receive())):
+                    if handle and (content := self._whole_message(await self._next_event())):
                         reply, trailers = await handle(content, self), _OK
                     else:
                         reply, trailers = await serve(None, self), _OK
@@ -131,11 +131,9 @@ class Call(Exchange):
     async def _next_piece(self) -> bytes:
         if not self._has_more:
             raise Refusal("INVALID_MESSAGE", "the request ends in the middle of a message")
-        return self._piece_of(await self._receive())
+        return self._piece_of(await self._next_event())
 
     def _piece_of(self, event: Message) -> bytes:
-        if event["type"] == "http.disconnect":
-            self._hang_up()
         self._has_more = event["more_body"]
         piece: bytes = event["body"]
         return piece
